@@ -1,0 +1,1 @@
+"""Timings beside peer libraries, and the runner for reference results."""

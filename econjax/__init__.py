@@ -1,0 +1,11 @@
+"""Solve, simulate and calibrate life-cycle and consumption-savings models on JAX."""
+
+import os
+
+import jax
+
+# Model modules build arrays as they load, so this cannot wait for the first solve.
+if "JAX_ENABLE_X64" not in os.environ:
+    jax.config.update("jax_enable_x64", True)
+
+from econjax.errors import ModelError as ModelError

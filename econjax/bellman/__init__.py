@@ -1,0 +1,1 @@
+"""Backward in time: methods, horizons, solutions and their accuracy."""

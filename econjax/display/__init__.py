@@ -1,0 +1,1 @@
+"""Tables, plots and progress. This layer sees only labelled arrays."""

@@ -1,0 +1,1 @@
+"""Moments, likelihoods and standard errors."""

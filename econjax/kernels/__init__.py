@@ -1,0 +1,1 @@
+"""Pallas kernels and their XLA twins: arrays in, arrays out."""

@@ -1,0 +1,1 @@
+"""Equilibria, transitions and sequence-space Jacobians."""

@@ -1,0 +1,1 @@
+"""The model language: stages, wiring by name, parameters and their validation."""

@@ -1,0 +1,1 @@
+"""Grids, processes, interpolation, fixed points and checked linear solves."""

@@ -1,0 +1,1 @@
+"""Forward in time: distributions, simulation and statistics."""

@@ -1,0 +1,1 @@
+"""Example models, one to a file, written with public names only."""
