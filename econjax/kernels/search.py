@@ -1,42 +1,41 @@
-"""The maximum of a scalar objective over a grid of choices, at every state."""
+"""The maximum of a scalar objective over a grid of choices, at every state.
 
+`objective(state_index, choice_index)` takes two tuples of int32 scalars and gives a float, which is
+-inf where the choice is infeasible. Nothing here has a derivative.
+"""
+
+import functools
 import math
-from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
-from jax import lax
-from jaxtyping import Array
+from jaxtyping import Array, Bool, Float, Int
 
-from econjax.kernels.backends import XLA, Backend
-
-Shape = tuple[int, ...]
-Objective = Callable[[tuple[Array, ...], tuple[Array, ...]], Array]
+from econjax.errors import ModelError
+from econjax.kernels import lanes, monotone, tiles
+from econjax.kernels.backends import Backend, Pallas, resolve
+from econjax.kernels.tracing import Objective, Shape, trace
 
 
 def search(
     objective: Objective, shape: Shape, choices: Shape, *, backend: Backend | None = None
-) -> tuple[Array, Array]:
-    """The best value and the flat index of the best choice at every state."""
+) -> tuple[Float[Array, "*shape"], Int[Array, "*shape"]]:
+    """The best value at every state, and the row-major flat index of the first choice that gives it.
 
-    def at(choice: Array) -> Array:
-        index = tuple(i.astype(jnp.int32) for i in jnp.unravel_index(choice, choices))
+    The index is -1 where no value is above -inf. The value is NaN where any choice's is.
 
-        def one(*state: Array) -> Array:
-            return objective(state, index)
-
-        for axis in reversed(range(len(shape))):
-            one = jax.vmap(one, [0 if k == axis else None for k in range(len(shape))])
-        return one(*(jnp.arange(n, dtype=jnp.int32) for n in shape))
-
-    def step(choice: Array, best: tuple[Array, Array]) -> tuple[Array, Array]:
-        value = at(choice)
-        better = (value > best[0]) | jnp.isnan(value)
-        return jnp.where(better, value, best[0]), jnp.where(better, choice, best[1])
-
-    like = at(jnp.int32(0))
-    start = lax.full_like(like, -jnp.inf), lax.full_like(like, -1, jnp.int32)
-    return lax.fori_loop(jnp.int32(0), jnp.int32(math.prod(choices)), step, start)
+    >>> search(lambda s, c: -abs(c[0] - 2.0 * s[0]), (3,), (4,))[1].tolist()
+    [0, 2, 3]
+    """
+    if math.prod(choices) > jnp.iinfo(jnp.int32).max:
+        raise ModelError(f"Choice grids of sizes {choices} have more than 2**31 combinations. Shrink them.")
+    program = trace(objective, shape, choices)
+    if not math.prod(shape):
+        return tiles.nothing(program.devices, program.root.dtype, shape)
+    backend, _ = resolve(backend, lanes.obstacle(program))
+    return (
+        lanes.maximise(program, backend.interpret) if isinstance(backend, Pallas) else tiles.maximise(program)
+    )
 
 
 def monotone_search(
@@ -47,15 +46,30 @@ def monotone_search(
     choice_axis: int,
     *,
     backend: Backend | None = None,
-) -> tuple[Array, Array, Array]:
-    """`search`, and the states at which the best index on `choice_axis` falls along `state_axis`."""
-    value, index = search(objective, shape, choices, backend=backend)
-    best = jnp.unravel_index(jnp.maximum(index, 0), choices)[choice_axis]
-    return value, index, (index >= 0) & (best < lax.cummax(best, state_axis))
+) -> tuple[Float[Array, "*shape"], Int[Array, "*shape"], Bool[Array, "*shape"]]:
+    """`search`, if the best index on `choice_axis` never falls along `state_axis`, whatever the rest.
+
+    A sample of states is searched in full. The third result marks those at which the assumption costs
+    more than rounding. Outside the sample, a NaN is seen only among the choices that are tried.
+    """
+    exhaustive = functools.partial(search, backend=backend)
+    # Every pass calls the objective, and `jit` traces it only once.
+    return monotone.maximise(exhaustive, jax.jit(objective), shape, choices, state_axis, choice_axis)
+
+
+def tabulate(function: Objective, shape: Shape, *, backend: Backend | None = None) -> Float[Array, "*shape"]:
+    """`function(state_index, ())` at every state."""
+    program = trace(function, shape, ())
+    backend, _ = resolve(backend, lanes.obstacle(program))
+    return (
+        lanes.tabulate(program, backend.interpret) if isinstance(backend, Pallas) else tiles.tabulate(program)
+    )
 
 
 def select_backend(
     objective: Objective, shape: Shape, choices: Shape, backend: Backend | None
 ) -> tuple[Backend, str]:
-    """The back end that `search` uses, and why."""
-    return XLA(), "there is no GPU"
+    """The back end that the searches use for this objective, and why. Nothing is compiled or run."""
+    lacking = []
+    jax.eval_shape(lambda: lacking.append(lanes.obstacle(trace(objective, shape, choices))))
+    return resolve(backend, lacking[0])

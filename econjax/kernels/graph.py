@@ -1,0 +1,219 @@
+"""A function of integer indices as a graph of scalar operations, which both back ends evaluate.
+
+Each node knows the indices that it depends on. That is all that hoisting needs: a back end binds
+the indices one loop at a time, and evaluates the nodes that have become ready.
+"""
+
+import dataclasses
+import math
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, Protocol
+
+import numpy as np
+from jax import lax
+from jaxtyping import Array
+
+BOOL, INT = np.dtype(bool), np.dtype(np.int32)
+COMPARISONS = ("eq", "ne", "lt", "le", "gt", "ge")
+COSTLY = (
+    *("div", "rem", "pow", "sqrt", "rsqrt", "exp", "exp2", "expm1", "log", "log1p"),
+    *("logistic", "tanh", "erf", "erfc", "sin", "cos", "atan2"),
+)
+OPERATIONS: dict[str, Callable[..., Array]] = {
+    **{name: getattr(lax, name) for name in (*COMPARISONS, *COSTLY)},
+    **{name: getattr(lax, name) for name in ("add", "sub", "mul", "neg", "abs", "max", "min")},
+    **{name: getattr(lax, name) for name in ("select", "floor", "ceil", "round")},
+    **{name: getattr(lax, f"bitwise_{name}") for name in ("and", "or", "xor")},
+    "round_even": lambda x: lax.round(x, lax.RoundingMethod.TO_NEAREST_EVEN),
+}
+
+
+@dataclasses.dataclass(eq=False, frozen=True, repr=False)
+class Node:
+    """One scalar: a key of `OPERATIONS` applied to `inputs`, or one of these.
+
+    | operation | inputs                             | detail                           |
+    |-----------|------------------------------------|----------------------------------|
+    | index     |                                    | its size                         |
+    | literal   |                                    | its value                        |
+    | load      | an offset that is in range         | a flat table                     |
+    | convert   | a scalar                           |                                  |
+    | carry     |                                    |                                  |
+    | loop      | first carries, then next carries   | (the loop's index, its carries)  |
+    | result    | a loop                             | which carry                      |
+    | call      | indices                            | a function that only XLA can run |
+    """
+
+    operation: str
+    dtype: np.dtype
+    inputs: tuple["Node", ...] = ()
+    detail: Any = None
+    indices: frozenset["Node"] = frozenset()
+
+
+def index(size: int) -> Node:
+    """A new index that runs over 0 .. size - 1."""
+    node = Node("index", INT, detail=size)
+    object.__setattr__(node, "indices", frozenset([node]))
+    return node
+
+
+def sizes(indices: Iterable[Node]) -> tuple[int, ...]:
+    """How many values each index takes."""
+    return tuple(i.detail for i in indices)
+
+
+def count(indices: Iterable[Node]) -> int:
+    """How many values the indices take together."""
+    return math.prod(sizes(indices))
+
+
+def indices_of(nodes: Iterable[Node]) -> frozenset[Node]:
+    """The indices that any of the nodes depends on."""
+    return frozenset().union(*(node.indices for node in nodes))
+
+
+class Builder:
+    """Makes nodes, and hands back the same node when asked for the same thing twice."""
+
+    def __init__(self) -> None:
+        self.nodes: dict[Any, Node] = {}
+
+    def node(self, operation: str, dtype: Any, inputs: Sequence[Node] = (), detail: Any = None) -> Node:
+        key = operation, np.dtype(dtype), *inputs, id(detail) if operation == "load" else repr(detail)
+        if key not in self.nodes:
+            self.nodes[key] = Node(operation, np.dtype(dtype), tuple(inputs), detail, indices_of(inputs))
+        return self.nodes[key]
+
+    def literal(self, value: Any, dtype: Any = INT) -> Node:
+        return self.node("literal", dtype, detail=np.asarray(value).astype(dtype)[()])
+
+    def load(self, table: Array, offset: Node) -> Node:
+        return self.node("load", table.dtype, [offset], table)
+
+    def apply(self, operation: str, *operands: Node | float) -> Node:
+        """An entry of `OPERATIONS`. Python numbers take the type of the last node among the operands."""
+        dtype = [x for x in operands if isinstance(x, Node)][-1].dtype
+        inputs = [x if isinstance(x, Node) else self.literal(x, dtype) for x in operands]
+        if dtype == BOOL:
+            operation = {"max": "or", "add": "or", "min": "and", "mul": "and"}.get(operation, operation)
+        return self.node(operation, BOOL if operation in COMPARISONS else dtype, inputs)
+
+    def convert(self, x: Node, dtype: Any) -> Node:
+        if x.dtype == dtype:
+            return x
+        if x.operation == "literal" and x.dtype.kind != "f":
+            return self.literal(x.detail, dtype)
+        return self.apply("ne", x, 0) if dtype == BOOL else self.node("convert", dtype, [x])
+
+    def clamp(self, i: Node, last: int) -> Node:
+        """The nearest of 0 .. last, in 32 bits."""
+        if i.operation == "literal" or last == 0:
+            return self.literal(last and np.clip(i.detail, 0, last))
+        if i.operation == "index" and i.detail <= last + 1:
+            return i
+        i = i if i.dtype.itemsize >= INT.itemsize else self.convert(i, INT)
+        return self.convert(self.apply("min", self.apply("max", i, 0), last), INT)
+
+    def offset(self, terms: Iterable[tuple[Node, int]]) -> Node:
+        """The sum of position times stride, with the terms that vary least added first."""
+        fixed, varying = 0, []
+        for position, stride in terms:
+            if position.operation == "literal":
+                fixed += int(position.detail) * stride
+            else:
+                varying.append(position if stride == 1 else self.apply("mul", position, stride))
+        if fixed or not varying:
+            varying.insert(0, self.literal(fixed))
+        total, *rest = sorted(varying, key=lambda term: len(term.indices))
+        for term in rest:
+            total = self.apply("add", total, term)
+        return total
+
+
+def strides(shape: Sequence[int]) -> tuple[int, ...]:
+    """The row-major strides of a shape."""
+    return tuple(math.prod(shape[k + 1 :]) for k in range(len(shape)))
+
+
+def ancestry(roots: Iterable[Node], stop: Callable[[Node], bool] = lambda _: False) -> list[Node]:
+    """The roots and all that they are computed from, inputs first, without looking behind `stop`."""
+    ordered, seen = [], set()
+    pending = [(root, False) for root in roots]
+    while pending:
+        node, ready = pending.pop()
+        if ready:
+            ordered.append(node)
+        elif node not in seen:
+            seen.add(node)
+            pending.append((node, True))
+            if not stop(node):
+                pending.extend((x, False) for x in reversed(node.inputs))
+    return ordered
+
+
+def repeat(times: int, step: Callable[[Array, Any], Any], carry: Any) -> Any:
+    """`lax.fori_loop` from 0, with a 32-bit counter."""
+
+    def counted(state: tuple[Array, Any], _: None) -> tuple[tuple[Array, Any], None]:
+        return (state[0] + np.int32(1), step(*state)), None
+
+    return lax.scan(counted, (np.int32(0), carry), length=times)[0][1]
+
+
+class Machine(Protocol):
+    """How a back end holds the values of a node, for many settings of the indices at once."""
+
+    def compute(self, node: Node, inputs: list[Array]) -> Array:
+        """The values of a literal, a load, a conversion, a call or an entry of `OPERATIONS`."""
+
+    def hold(self, carry: Node, value: Array) -> Array:
+        """`value` in the one form that `carry` keeps throughout its loop."""
+
+
+Values = Mapping[Node, Any]
+
+
+def evaluate(machine: Machine, roots: Sequence[Node], known: Values) -> Values:
+    """`known`, and every node behind `roots` whose indices are all known."""
+    values = dict(known)
+    for node in ancestry(roots, stop=known.__contains__):
+        if node in values or not all(i in known for i in node.indices):
+            continue
+        if node.operation == "loop":
+            values[node] = _run_loop(machine, node, values)
+        elif node.operation == "result":
+            values[node] = values[node.inputs[0]][node.detail]
+        else:
+            values[node] = machine.compute(node, [values[x] for x in node.inputs])
+    return values
+
+
+def _run_loop(machine: Machine, loop: Node, known: Values) -> list[Array]:
+    counter, carries = loop.detail
+    first, following = loop.inputs[: len(carries)], loop.inputs[len(carries) :]
+
+    def held(nodes: Sequence[Node], values: Values) -> list[Array]:
+        return [machine.hold(carry, values[x]) for carry, x in zip(carries, nodes, strict=True)]
+
+    def step(k: Array, current: list[Array]) -> list[Array]:
+        bound = {**known, counter: machine.hold(counter, k), **dict(zip(carries, current, strict=True))}
+        return held(following, evaluate(machine, following, bound))
+
+    return repeat(counter.detail, step, held(first, known))
+
+
+@dataclasses.dataclass(frozen=True)
+class Program:
+    """`root` as a function of the state and choice indices.
+
+    `devices` is a False that varies over the same `shard_map` axes as the function does. `obstacle`
+    says why the function stayed one opaque call, and `bulk` is then its largest array per point.
+    """
+
+    root: Node
+    states: tuple[Node, ...]
+    choices: tuple[Node, ...]
+    devices: Array
+    obstacle: str = ""
+    bulk: int = 1

@@ -1,0 +1,210 @@
+"""The Pallas back end: one kernel in which a lane holds a state and loops over the choices.
+
+Each operation runs in the outermost loop that its inputs allow. Costly terms that take few
+different values are tabulated before the kernel starts.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jaxtyping import Array
+
+from econjax.kernels import graph, tiles
+from econjax.kernels.graph import BOOL, Node, Program, Values
+from econjax.kernels.tiles import Best
+
+_DTYPES = ("bool", "int32", "int64", "uint32", "float32", "float64")
+_WARPGROUP = 128
+# About four blocks for each of an H100's 132 multiprocessors.
+_BUSY_BLOCKS = 512
+_FEWEST_STEPS = 16
+_SMALL_TABLE = 2**16
+
+
+def obstacle(program: Program) -> str:
+    """What the kernel lacks to run `program`, or an empty string."""
+    if program.obstacle:
+        return program.obstacle
+    if graph.count(program.states) > 2**30:
+        return "room for more than 2**30 states"
+    dtypes = {node.dtype.name for node in graph.ancestry([program.root])}
+    return next((f"the type {name}" for name in sorted(dtypes) if name not in _DTYPES), "")
+
+
+def _tabulated(program: Program) -> dict[Node, Node]:
+    """For each node that is better read than computed, the load that replaces it."""
+    axes, builder = (*program.states, *program.choices), graph.Builder()
+    limit = max(graph.count(program.states), _SMALL_TABLE)
+    loads = {}
+
+    def worthwhile(node: Node) -> bool:
+        if not node.indices or not node.indices <= set(axes) or node.operation in ("index", "loop"):
+            return False
+        depth = max(len(program.states), *(axes.index(i) + 1 for i in node.indices))
+        if graph.count(node.indices) > min(limit, graph.count(axes[:depth]) // 4):
+            return False
+        behind = [x.operation for x in graph.ancestry([node]) if x.indices]
+        if node.indices <= set(program.choices):
+            return node.operation != "load" and "load" in behind
+        return behind.count("load") >= 4 or any(x in (*graph.COSTLY, "loop") for x in behind)
+
+    def replace(node: Node) -> bool:
+        if not worthwhile(node):
+            return False
+        # Lanes differ in their states, so states go last and neighbouring lanes read neighbouring entries.
+        indices = [i for i in (*program.choices, *program.states) if i in node.indices]
+        table = tiles.tabulate(Program(node, tuple(indices), (), program.devices))
+        offset = builder.offset(zip(indices, graph.strides(table.shape), strict=True))
+        loads[node] = builder.load(table.ravel(), offset)
+        return True
+
+    graph.ancestry([program.root], stop=replace)
+    return loads
+
+
+def _rewrite(root: Node, replacements: dict[Node, Node]) -> Node:
+    new = dict(replacements)
+    for node in graph.ancestry([root], stop=replacements.__contains__):
+        if node not in new and node.inputs:
+            inputs = tuple(new.get(x, x) for x in node.inputs)
+            new[node] = Node(node.operation, node.dtype, inputs, node.detail, node.indices)
+    return new.get(root, root)
+
+
+def _pack(root: Node) -> tuple[list[Array], dict[int, tuple[int, int]]]:
+    """The kernel's operands, and each table's operand and start. Small tables of a type share one."""
+    tables = {id(x.detail): x.detail for x in graph.ancestry([root]) if x.operation == "load"}
+    groups: dict[Any, list[Array]] = {}
+    places = {}
+    for key, table in tables.items():
+        stored = table.astype(np.int32) if table.dtype == BOOL else table
+        name = stored.dtype.name if table.size <= _SMALL_TABLE else key
+        group = groups.setdefault(name, [])
+        places[key] = list(groups).index(name), sum(x.size for x in group)
+        group.append(stored)
+    return [jnp.concatenate(group) for group in groups.values()], places
+
+
+class _Lanes:
+    """A `graph.Machine` whose values are vectors with a lane for each state of a block."""
+
+    def __init__(self, vectors: Any, operands: Sequence[Any], places: dict[int, tuple[int, int]]) -> None:
+        self.vectors, self.operands, self.places = vectors, operands, places
+
+    def spread(self, value: Any, dtype: Any = np.int32) -> Array:
+        if dtype == BOOL:
+            return self.spread(value) != self.spread(0)
+        return self.vectors.spread(jnp.asarray(value, dtype))
+
+    def hold(self, carry: Node, value: Array) -> Array:
+        return value if jnp.ndim(value) else self.spread(value)
+
+    def compute(self, node: Node, inputs: list[Array]) -> Array:
+        if node.operation == "literal":
+            return self.spread(node.detail, node.dtype)
+        if node.operation == "load":
+            operand, start = self.places[id(node.detail)]
+            offset = inputs[0] + np.int32(start) if start else inputs[0]
+            value = self.vectors.load(self.operands[operand], offset)
+            return value != self.spread(0) if node.dtype == BOOL else value
+        if node.operation == "convert":
+            return self._convert(inputs[0], node.dtype)
+        return self.vectors.apply(node.operation, *inputs)
+
+    def _convert(self, x: Array, dtype: np.dtype) -> Array:
+        if x.dtype == BOOL:
+            return lax.select(x, self.spread(1, dtype), self.spread(0, dtype))
+        if x.dtype.kind == "f" and dtype.kind != "f":
+            # XLA turns NaN into 0. LLVM leaves it undefined, and the result may become an offset.
+            x = lax.select(x == x, x, self.spread(0, x.dtype))
+        return lax.convert_element_type(x, dtype)
+
+
+def _width(states: int) -> int:
+    """Lanes in a block: up to four to a thread, which share the choices' terms, if states are plenty."""
+    return next((n * _WARPGROUP for n in (4, 2) if states >= n * _WARPGROUP * _BUSY_BLOCKS), _WARPGROUP)
+
+
+def _launch(
+    program: Program,
+    on_block: Callable[[_Lanes, Node, Values, Array], Sequence[Array]],
+    dtypes: Sequence[Any],
+    parts: int,
+    interpret: bool,
+) -> list[Array]:
+    """`on_block(machine, root, known, part)` for all states, as arrays of shape (parts, *states)."""
+    from econjax.kernels import mosaic
+
+    shape, size = graph.sizes(program.states), graph.count(program.states)
+    width = _width(size)
+    blocks = -(-size // width)
+    vectors = (mosaic.Interpreted if interpret else mosaic.Compiled)(width)
+    root = _rewrite(program.root, _tabulated(program))
+    operands, places = _pack(root)
+
+    def kernel(*references: Any) -> None:
+        machine = _Lanes(vectors, references[: len(operands)], places)
+        block = lax.axis_index("block").astype(np.int32)
+        first = lax.rem(block, np.int32(blocks)) * np.int32(width)
+        # Lanes past the last state repeat it, so that all their reads are in range.
+        rest = lax.min(machine.spread(first) + vectors.lane(), machine.spread(size - 1))
+        known = {}
+        for index in reversed(program.states):
+            above = lax.div(rest, machine.spread(index.detail))
+            known[index] = rest if index is program.states[0] else rest - above * np.int32(index.detail)
+            rest = above
+        part = lax.div(block, np.int32(blocks))
+        results = on_block(machine, root, graph.evaluate(machine, [root], known), part)
+        for output, result in zip(references[len(operands) :], results, strict=True):
+            vectors.store(output, block * np.int32(width), result)
+
+    outputs = [jax.ShapeDtypeStruct((parts * blocks * width,), dtype) for dtype in dtypes]
+    results = vectors.launch(kernel, operands, outputs, parts * blocks)
+    trimmed = [x.reshape(parts, -1)[:, :size].reshape(parts, *shape) for x in results]
+    return [jnp.where(program.devices, x, x) for x in trimmed]
+
+
+def maximise(program: Program, interpret: bool) -> Best:
+    """The best value and flat choice index at every state."""
+    dtype, size = program.root.dtype, graph.count(program.states)
+    # With few states the GPU would idle, so blocks also share out the longest choice axis.
+    shared = max(program.choices, key=lambda i: i.detail)
+    wanted = math.ceil(4 * _BUSY_BLOCKS * _WARPGROUP / max(size, _WARPGROUP))
+    share = -(-shared.detail // max(1, min(wanted, shared.detail // _FEWEST_STEPS)))
+    parts = -(-shared.detail // share)
+
+    def on_block(machine: _Lanes, root: Node, known: Values, part: Array) -> Best:
+        def descend(remaining: Sequence[Node], known: Values, flat: Any, best: Best) -> Best:
+            if not remaining:
+                # Choices come in order here, so a strict comparison gives ties to the first.
+                value = known[root]
+                wins = (value > best[0]) | (value != value)
+                return lax.select(wins, value, best[0]), lax.select(wins, machine.spread(flat), best[1])
+            index, *inner = remaining
+            steps = share if index is shared else index.detail
+            first = lax.min(part * np.int32(share), np.int32(index.detail - steps))
+
+            def step(k: Array, best: Best) -> Best:
+                choice = first + k if index is shared else k
+                values = graph.evaluate(machine, [root], {**known, index: machine.spread(choice)})
+                return descend(inner, values, flat * np.int32(index.detail) + choice, best)
+
+            return graph.repeat(steps, step, best)
+
+        return descend(
+            program.choices, known, np.int32(0), (machine.spread(-np.inf, dtype), machine.spread(-1))
+        )
+
+    value, index = _launch(program, on_block, [dtype, np.int32], parts, interpret)
+    return tiles.best_along(value, index, [0]) if parts > 1 else (value[0], index[0])
+
+
+def tabulate(program: Program, interpret: bool) -> Array:
+    """The value of a program without choices at every state."""
+    (value,) = _launch(program, lambda _, root, known, __: [known[root]], [program.root.dtype], 1, interpret)
+    return value[0]

@@ -1,0 +1,197 @@
+"""The XLA back end: a graph evaluated on one tile of states and choices at a time.
+
+A node is an array with an axis for each index that it depends on, so work that states or choices
+share is done once. On a CPU the tile stays in cache and its loops vectorise along the last axis.
+"""
+
+import dataclasses
+import functools
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jaxtyping import Array
+
+from econjax.kernels import graph
+from econjax.kernels.backends import default_device
+from econjax.kernels.graph import Node, Program, Values
+
+Best = tuple[Array, Array]
+
+_GATHER = lax.GatherDimensionNumbers(offset_dims=(), collapsed_slice_dims=(0,), start_index_map=(0,))
+
+
+@dataclasses.dataclass(frozen=True)
+class _Budget:
+    """The most evaluations in a tile, and the fewest choices worth one reduction."""
+
+    evaluations: int
+    choices: int
+
+
+def _on_cpu() -> bool:
+    return default_device().platform == "cpu"
+
+
+def _budget(program: Program) -> _Budget:
+    evaluations, choices = (2**17, 16) if _on_cpu() else (2**25, 64)
+    return _Budget(max(evaluations // program.bulk, 1), choices)
+
+
+class Arrays:
+    """A `graph.Machine` whose values have one axis for each key of `extents`, or are scalars."""
+
+    def __init__(self, roots: Sequence[Node], extents: dict[Node, int], devices: Array) -> None:
+        self.extents, self.devices = extents, devices
+        nodes = graph.ancestry(roots)
+        # XLA would fuse a small array into the larger one that reads it, and recompute it there.
+        self.stored = {x for node in nodes for x in node.inputs if 1 < self._size(x) < self._size(node)}
+        if _on_cpu():
+            # A loop that runs a logarithm into an exponential waits on one long chain of results.
+            self.stored.update(node for node in nodes if node.operation == "log" and self._size(node) > 1)
+
+    def _shape(self, node: Node) -> tuple[int, ...]:
+        return tuple(n if i in node.indices else 1 for i, n in self.extents.items())
+
+    def _size(self, node: Node) -> int:
+        return math.prod(self._shape(node))
+
+    def span(self, index: Node, start: Any = 0) -> Array:
+        """The values of an index on a tile that begins at `start`."""
+        return start + lax.broadcasted_iota(np.int32, self._shape(index), list(self.extents).index(index))
+
+    def fill(self, value: Any) -> Array:
+        """`value` on the whole tile."""
+        return jnp.broadcast_to(value, tuple(self.extents.values()))
+
+    def hold(self, carry: Node, value: Array) -> Array:
+        return jnp.broadcast_to(jnp.where(self.devices, value, value), self._shape(carry))
+
+    def compute(self, node: Node, inputs: list[Any]) -> Any:
+        if node.operation == "literal":
+            return node.detail
+        if node.operation == "load":
+            value = lax.gather(node.detail, inputs[0][..., None], _GATHER, (1,), mode="promise_in_bounds")
+        elif node.operation == "convert":
+            value = lax.convert_element_type(inputs[0], node.dtype)
+        elif node.operation == "call":
+            value = self._call(node, inputs)
+        elif node.operation == "select":
+            value = lax.select(*(jnp.broadcast_to(x, self._shape(node)) for x in inputs))
+        else:
+            value = graph.OPERATIONS[node.operation](*inputs)
+        return lax.optimization_barrier(value) if node in self.stored else value
+
+    def _call(self, node: Node, inputs: list[Array]) -> Array:
+        function = node.detail
+        for index in reversed(self.extents):
+            function = jax.vmap(function, [0 if i is index else None for i in node.inputs])
+        return function(*map(jnp.ravel, inputs))
+
+
+def better(a: Best, b: Best) -> Best:
+    """The (value, index) with the higher value, or the lower index in a tie. A NaN beats everything."""
+    second = (b[0] > a[0]) | (b[0] != b[0]) | ((b[0] == a[0]) & (b[1] < a[1]))
+    return lax.select(second, b[0], a[0]), lax.select(second, b[1], a[1])
+
+
+def best_along(value: Array, index: Array, axes: Sequence[int]) -> Best:
+    """The best (value, index) along `axes`, in one reduction. The index is -1 if all values are -inf."""
+    return lax.reduce((value, index), (value.dtype.type(-np.inf), np.int32(-1)), better, axes)
+
+
+def nothing(devices: Array, dtype: Any, shape: Sequence[int]) -> Best:
+    """The best of no choices, typed so that a loop under `shard_map` can carry it."""
+    return lax.full_like(devices, -np.inf, dtype, shape), lax.full_like(devices, -1, np.int32, shape)
+
+
+def _extents(indices: Sequence[Node], budget: int) -> dict[Node, int]:
+    """Even tiles of at most `budget` elements, which cover as much as they can of the earlier indices."""
+    extents = {}
+    for index in indices:
+        pieces = -(-index.detail // max(budget, 1))
+        extents[index] = -(-index.detail // pieces)
+        budget //= extents[index]
+    return extents
+
+
+def _sweep(extents: dict[Node, int], step: Callable[[dict[Node, Any], Any], Any], carry: Any) -> Any:
+    """Pass `carry` through `step(starts, carry)` for every tile. The last tile on an axis may overlap."""
+    counts = [-(-index.detail // n) for index, n in extents.items()]
+
+    def visit(tile: Any, carry: Any) -> Any:
+        starts = {}
+        for (index, n), count, stride in zip(extents.items(), counts, graph.strides(counts), strict=True):
+            position = lax.rem(lax.div(tile, np.int32(stride)), np.int32(count)) if count > 1 else None
+            starts[index] = np.int32(0) if position is None else jnp.minimum(position * n, index.detail - n)
+        return step(starts, carry)
+
+    if math.prod(counts) == 1:
+        return visit(None, carry)
+    return graph.repeat(math.prod(counts), visit, carry)
+
+
+def _over_states(
+    program: Program, machine: Arrays, on_tile: Callable[[Values], Sequence[Array]], blank: Sequence[Array]
+) -> list[Array]:
+    """Fill arrays like `blank`, tile by tile, with `on_tile` of the nodes that depend on no choice."""
+    extents = {i: n for i, n in machine.extents.items() if i in program.states}
+    order = [list(extents).index(i) for i in program.states]
+    fixed = graph.evaluate(machine, [program.root], {})
+
+    def step(starts: dict[Node, Any], results: list[Array]) -> list[Array]:
+        bound = {**fixed, **{i: machine.span(i, start) for i, start in starts.items()}}
+        parts = on_tile(graph.evaluate(machine, [program.root], bound))
+        corner = [starts[i] for i in program.states]
+        return [
+            lax.dynamic_update_slice(whole, part.transpose(order), corner)
+            for whole, part in zip(results, parts, strict=True)
+        ]
+
+    return _sweep(extents, step, list(blank))
+
+
+def _state_extents(program: Program, budget: int) -> dict[Node, int]:
+    """Tiles of states, with short axes moved to the front so that the innermost loop is long."""
+    order = sorted(program.states, key=lambda i: min(i.detail, 32))
+    return dict(reversed(_extents(order[::-1], budget).items()))
+
+
+def maximise(program: Program) -> Best:
+    """The best value and flat choice index at every state."""
+    budget, root, dtype = _budget(program), program.root, program.root.dtype
+    states = _state_extents(program, budget.evaluations // min(budget.choices, graph.count(program.choices)))
+    shortest_first = sorted(program.choices, key=lambda i: i.detail)
+    choices = _extents(shortest_first, budget.evaluations // math.prod(states.values()))
+    machine = Arrays([root], choices | states, program.devices)
+    strides = graph.strides(graph.sizes(program.choices))
+
+    def on_tile(known: Values) -> Best:
+        def step(starts: dict[Node, Any], best: Best) -> Best:
+            spans = {i: machine.span(i, start) for i, start in starts.items()}
+            value = machine.fill(graph.evaluate(machine, [root], {**known, **spans})[root])
+            if _on_cpu():
+                # Fused into the reduction, the objective would not be vectorised.
+                value = lax.optimization_barrier(value)
+            flat = functools.reduce(
+                jnp.add, [spans[i] * s for i, s in zip(program.choices, strides, strict=True)]
+            )
+            flat = machine.fill(jnp.where(program.devices, flat, flat))
+            return better(best, best_along(value, flat, range(len(choices))))
+
+        return _sweep(choices, step, nothing(program.devices, dtype, tuple(states.values())))
+
+    blank = nothing(program.devices, dtype, graph.sizes(program.states))
+    value, index = _over_states(program, machine, on_tile, blank)
+    return value, index
+
+
+def tabulate(program: Program) -> Array:
+    """The value of a program without choices at every state."""
+    machine = Arrays([program.root], _state_extents(program, _budget(program).evaluations), program.devices)
+    blank, _ = nothing(program.devices, program.root.dtype, graph.sizes(program.states))
+    return _over_states(program, machine, lambda known: [machine.fill(known[program.root])], [blank])[0]
