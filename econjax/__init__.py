@@ -14,3 +14,14 @@ from econjax.kernels.backends import Pallas as Pallas
 from econjax.numerics.interpolation import Cubic as Cubic
 from econjax.numerics.interpolation import Linear as Linear
 from econjax.numerics.interpolation import interpolate as interpolate
+from econjax.estimation.calibration import calibrate as calibrate
+from econjax.estimation.densities import negative_binomial_log_density as negative_binomial_log_density
+from econjax.estimation.fit import Fit as Fit
+from econjax.estimation.fit import LikelihoodFit as LikelihoodFit
+from econjax.estimation.fit import MomentFit as MomentFit
+from econjax.estimation.likelihood import maximum_likelihood as maximum_likelihood
+from econjax.estimation.methods import LevenbergMarquardt as LevenbergMarquardt
+from econjax.estimation.methods import NelderMead as NelderMead
+from econjax.estimation.methods import Optax as Optax
+from econjax.estimation.status import Status as Status
+from econjax.estimation.weights import Weights as Weights

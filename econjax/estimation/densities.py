@@ -1,0 +1,65 @@
+"""Log densities whose derivatives stay accurate where the textbook formula cancels."""
+
+import math
+
+import jax
+import jax.numpy as jnp
+from jax.scipy.special import gammaln, xlogy
+from jaxtyping import Array, ArrayLike
+
+# B(2k) / (2k (2k - 1)), which give log Γ(x) to rounding for x ≥ 8 (DLMF 5.11.1).
+_STIRLING = (1 / 12, -1 / 360, 1 / 1260, -1 / 1680, 1 / 1188, -691 / 360360, 1 / 156)
+_SHIFT = 8
+
+
+@jax.jit
+def negative_binomial_log_density(count: ArrayLike, mean: ArrayLike, dispersion: ArrayLike) -> Array:
+    """log P(count) for the negative binomial with variance `mean + dispersion * mean**2` (NB2).
+
+    The arguments broadcast. The value and its derivatives are accurate down to a dispersion of exactly 0,
+    which is the Poisson. A negative count gives -inf, and a negative mean or dispersion NaN.
+
+    >>> round(float(negative_binomial_log_density(2, 1.0, 0.0)), 6)   # log(exp(-1) / 2)
+    -1.693147
+    """
+    dtype = jnp.result_type(count, mean, dispersion, float)
+    y, mu, alpha = (jnp.asarray(x, dtype) for x in (count, mean, dispersion))
+    counted = jnp.maximum(y, 0)
+    density = (
+        _log_rising(counted, alpha)
+        + xlogy(counted, jnp.where(y == 0, 1, mu))
+        - gammaln(counted + 1)
+        - counted * jnp.log1p(alpha * mu)
+        - mu * _log1p_over(alpha * mu)
+    )
+    return jnp.where((mu < 0) | (alpha < 0), jnp.nan, jnp.where(y < 0, -jnp.inf, density))
+
+
+def _log_rising(y: Array, alpha: Array) -> Array:
+    """log Γ(y + 1/alpha) - log Γ(1/alpha) + y log alpha, without ever forming 1/alpha.
+
+    The recurrence of Γ adds 8 to both arguments, and Stirling's series covers the rest.
+    """
+    shifted = alpha / (1 + _SHIFT * alpha)
+    z = shifted * y
+    series = y * (_log1p_over(z) - 1) + (y - 0.5) * jnp.log1p(z)
+    series += _stirling(shifted / (1 + z)) - _stirling(shifted)
+    factors = [1 + y * (alpha / (1 + j * alpha)) for j in range(_SHIFT)]
+    # Two products, as one would overflow float32 at counts in the thousands.
+    recurrence = jnp.log(math.prod(factors[::2])) + jnp.log(math.prod(factors[1::2]))
+    return series + y * jnp.log1p(_SHIFT * alpha) - recurrence
+
+
+def _log1p_over(z: Array) -> Array:
+    """log(1 + z) / z, by its series where the derivatives of the quotient cancel."""
+    small = z < 0.03
+    series = _polynomial([1 / k for k in range(1, 14)], -jnp.where(small, z, 0))
+    return jnp.where(small, series, jnp.log1p(z) / jnp.where(small, 1, z))
+
+
+def _stirling(inverse: Array) -> Array:
+    return inverse * _polynomial(list(_STIRLING), inverse**2)
+
+
+def _polynomial(coefficients: list[float], x: Array) -> Array:
+    return jnp.polyval(jnp.array(coefficients[::-1], x.dtype), x)
