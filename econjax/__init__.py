@@ -9,11 +9,6 @@ if "JAX_ENABLE_X64" not in os.environ:
     jax.config.update("jax_enable_x64", True)
 
 from econjax.errors import ModelError as ModelError
-from econjax.kernels.backends import XLA as XLA
-from econjax.kernels.backends import Pallas as Pallas
-from econjax.numerics.interpolation import Cubic as Cubic
-from econjax.numerics.interpolation import Linear as Linear
-from econjax.numerics.interpolation import interpolate as interpolate
 from econjax.estimation.calibration import calibrate as calibrate
 from econjax.estimation.densities import negative_binomial_log_density as negative_binomial_log_density
 from econjax.estimation.fit import Fit as Fit
@@ -25,3 +20,10 @@ from econjax.estimation.methods import NelderMead as NelderMead
 from econjax.estimation.methods import Optax as Optax
 from econjax.estimation.status import Status as Status
 from econjax.estimation.weights import Weights as Weights
+from econjax.files.life_tables import read_life_table as read_life_table
+from econjax.files.moments import read_moments as read_moments
+from econjax.kernels.backends import XLA as XLA
+from econjax.kernels.backends import Pallas as Pallas
+from econjax.numerics.interpolation import Cubic as Cubic
+from econjax.numerics.interpolation import Linear as Linear
+from econjax.numerics.interpolation import interpolate as interpolate
