@@ -30,6 +30,11 @@ def default_device() -> Any:
     return jax.local_devices(backend=device)[0] if device is None or isinstance(device, str) else device
 
 
+def on_cpu() -> bool:
+    """Whether the default device is a CPU, for which XLA code is best arranged differently."""
+    return default_device().platform == "cpu"
+
+
 def resolve(backend: Backend | None, lacking: str = "") -> tuple[Backend, str]:
     """The back end to use and the reason, given what the kernel is `lacking` for the function at hand."""
     if isinstance(backend, XLA):

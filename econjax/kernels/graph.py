@@ -14,6 +14,7 @@ from jax import lax
 from jaxtyping import Array
 
 BOOL, INT = np.dtype(bool), np.dtype(np.int32)
+_UNBOUNDED = -math.inf, math.inf
 COMPARISONS = ("eq", "ne", "lt", "le", "gt", "ge")
 COSTLY = (
     *("div", "rem", "pow", "sqrt", "rsqrt", "exp", "exp2", "expm1", "log", "log1p"),
@@ -38,6 +39,7 @@ class Node:
     | literal   |                                    | its value                        |
     | load      | an offset that is in range         | a flat table                     |
     | convert   | a scalar                           |                                  |
+    | bitcast   | a scalar of the same width         |                                  |
     | carry     |                                    |                                  |
     | loop      | first carries, then next carries   | (the loop's index, its carries)  |
     | result    | a loop                             | which carry                      |
@@ -73,17 +75,49 @@ def indices_of(nodes: Iterable[Node]) -> frozenset[Node]:
     return frozenset().union(*(node.indices for node in nodes))
 
 
+def _bounds(node: Node, inputs: Sequence[tuple[float, float]]) -> tuple[float, float]:
+    """Interval arithmetic for the operations that compute indices, so that few reads need clamping."""
+    lows, highs = [x[0] for x in inputs], [x[1] for x in inputs]
+    integer = node.dtype.kind == "i"
+    match node.operation:
+        case "literal" if node.dtype != BOOL and node.detail == node.detail:
+            return node.detail.item(), node.detail.item()
+        case "max":
+            return max(lows), max(highs)
+        case "min":
+            return min(lows), min(highs)
+        case "select":
+            return min(lows[1:]), max(highs[1:])
+        case "add" if integer:
+            low, high = sum(lows), sum(highs)
+        case "convert" if integer:
+            # NaN becomes 0, and a fraction moves towards it.
+            low, high = min(lows[0], 0), max(highs[0], 0)
+        case _:
+            return _UNBOUNDED
+    limits = np.iinfo(node.dtype)
+    return (low, high) if limits.min <= low and high <= limits.max else _UNBOUNDED
+
+
 class Builder:
     """Makes nodes, and hands back the same node when asked for the same thing twice."""
 
     def __init__(self) -> None:
         self.nodes: dict[Any, Node] = {}
+        self._bounds: dict[Node, tuple[float, float]] = {}
 
     def node(self, operation: str, dtype: Any, inputs: Sequence[Node] = (), detail: Any = None) -> Node:
         key = operation, np.dtype(dtype), *inputs, id(detail) if operation == "load" else repr(detail)
         if key not in self.nodes:
-            self.nodes[key] = Node(operation, np.dtype(dtype), tuple(inputs), detail, indices_of(inputs))
+            node = self.nodes[key] = Node(
+                operation, np.dtype(dtype), tuple(inputs), detail, indices_of(inputs)
+            )
+            self._bounds[node] = _bounds(node, [self.bounds(x) for x in inputs])
         return self.nodes[key]
+
+    def bounds(self, node: Node) -> tuple[float, float]:
+        """The least and the most that a node can be, if it is not NaN."""
+        return (0, node.detail - 1) if node.operation == "index" else self._bounds.get(node, _UNBOUNDED)
 
     def literal(self, value: Any, dtype: Any = INT) -> Node:
         return self.node("literal", dtype, detail=np.asarray(value).astype(dtype)[()])
@@ -95,6 +129,11 @@ class Builder:
         """An entry of `OPERATIONS`. Python numbers take the type of the last node among the operands."""
         dtype = [x for x in operands if isinstance(x, Node)][-1].dtype
         inputs = [x if isinstance(x, Node) else self.literal(x, dtype) for x in operands]
+        # These two remove the wrapping of negative indices from reads that cannot have any.
+        if operation == "lt" and self.bounds(inputs[0])[0] >= self.bounds(inputs[1])[1]:
+            return self.literal(False, BOOL)
+        if operation == "select" and inputs[0].operation == "literal":
+            return inputs[1] if inputs[0].detail else inputs[2]
         if dtype == BOOL:
             operation = {"max": "or", "add": "or", "min": "and", "mul": "and"}.get(operation, operation)
         return self.node(operation, BOOL if operation in COMPARISONS else dtype, inputs)
@@ -110,8 +149,8 @@ class Builder:
         """The nearest of 0 .. last, in 32 bits."""
         if i.operation == "literal" or last == 0:
             return self.literal(last and np.clip(i.detail, 0, last))
-        if i.operation == "index" and i.detail <= last + 1:
-            return i
+        if self.bounds(i)[0] >= 0 and self.bounds(i)[1] <= last:
+            return self.convert(i, INT)
         i = i if i.dtype.itemsize >= INT.itemsize else self.convert(i, INT)
         return self.convert(self.apply("min", self.apply("max", i, 0), last), INT)
 
@@ -158,7 +197,8 @@ def repeat(times: int, step: Callable[[Array, Any], Any], carry: Any) -> Any:
     def counted(state: tuple[Array, Any], _: None) -> tuple[tuple[Array, Any], None]:
         return (state[0] + np.int32(1), step(*state)), None
 
-    return lax.scan(counted, (np.int32(0), carry), length=times)[0][1]
+    start: tuple[Any, Any] = np.int32(0), carry
+    return lax.scan(counted, start, length=times)[0][1]
 
 
 class Machine(Protocol):

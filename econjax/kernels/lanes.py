@@ -18,7 +18,7 @@ from econjax.kernels import graph, tiles
 from econjax.kernels.graph import BOOL, Node, Program, Values
 from econjax.kernels.tiles import Best
 
-_DTYPES = ("bool", "int32", "int64", "uint32", "float32", "float64")
+_DTYPES = ("bool", "int32", "int64", "uint32", "uint64", "float32", "float64")
 _WARPGROUP = 128
 # About four blocks for each of an H100's 132 multiprocessors.
 _BUSY_BLOCKS = 512
@@ -114,7 +114,18 @@ class _Lanes:
             return value != self.spread(0) if node.dtype == BOOL else value
         if node.operation == "convert":
             return self._convert(inputs[0], node.dtype)
+        if node.operation == "bitcast":
+            return lax.bitcast_convert_type(inputs[0], node.dtype)
+        if node.operation == "rem" and node.dtype.kind == "f":
+            return self._remainder(*inputs)
         return self.vectors.apply(node.operation, *inputs)
+
+    def _remainder(self, x: Array, y: Array) -> Array:
+        """C's `fmod`, which Mosaic GPU lacks. Exact while the quotient fits in the mantissa."""
+        zero, size, unit = self.spread(0, x.dtype), lax.abs(x), lax.abs(y)
+        rest = self.vectors.apply("fma", -self.vectors.apply("floor", size / unit), unit, size)
+        rest = lax.select(size < unit, size, lax.select(rest < zero, rest + unit, rest))
+        return lax.select(x < zero, -rest, rest)
 
     def _convert(self, x: Array, dtype: np.dtype) -> Array:
         if x.dtype == BOOL:
@@ -201,7 +212,10 @@ def maximise(program: Program, interpret: bool) -> Best:
         )
 
     value, index = _launch(program, on_block, [dtype, np.int32], parts, interpret)
-    return tiles.best_along(value, index, [0]) if parts > 1 else (value[0], index[0])
+    if parts == 1:
+        return value[0], index[0]
+    value, index = tiles.best_along(value, jnp.maximum(index, 0), [0])
+    return value, jnp.where(value == -np.inf, -1, index)
 
 
 def tabulate(program: Program, interpret: bool) -> Array:

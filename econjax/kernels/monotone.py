@@ -7,6 +7,7 @@ Windows are cut into pieces of one length, so a jump in the policy costs a few m
 does not lengthen the search anywhere else.
 """
 
+import dataclasses
 import math
 from collections.abc import Callable
 from typing import Any
@@ -19,6 +20,7 @@ from jaxtyping import Array
 
 from econjax.kernels import graph
 from econjax.kernels.axes import read
+from econjax.kernels.backends import on_cpu
 from econjax.kernels.tiles import Best, better, nothing
 from econjax.kernels.tracing import Objective, Shape, varying_like
 
@@ -50,7 +52,7 @@ def maximise(
                 _unravel(line, lines, state_axis, state), _unravel(setting, others, choice_axis, choice)
             )
 
-        value, choice, violated = _search_lines(search, on_line, math.prod(lines), n, m, devices)
+        value, choice, violated = _Lines(search, on_line, math.prod(lines), n, m).solve()
         flat = (setting // stride * m + choice) * stride + setting % stride
         return better(carry[0], (value, jnp.where(choice < 0, -1, flat))), carry[1] | violated
 
@@ -76,40 +78,111 @@ def _unravel(flat: Array, shape: Shape, axis: int, inserted: Array) -> tuple[Arr
     return (*index[:axis], inserted, *index[axis:])
 
 
-def _plan(n: int) -> tuple[int, int]:
-    """How many states a pass searches between two anchors, and how many such passes there are."""
-    if n <= _CHECK_ALL_BELOW:
-        return 1, 1
-    passes = math.ceil(math.log(n / 2, _LARGEST_FAN)) - 1 or 1
-    return math.ceil((n / 2) ** (1 / (passes + 1))), passes
+@dataclasses.dataclass(frozen=True)
+class _Lines:
+    """`count` lines of `n` states with `m` choices each, and how to search them."""
+
+    search: Search
+    objective: OnLine
+    count: int
+    n: int
+    m: int
+
+    @property
+    def passes(self) -> int:
+        return max(1, math.ceil(math.log(self.n / 2, _LARGEST_FAN)) - 1)
+
+    @property
+    def fan(self) -> int:
+        """How many states a pass searches from one anchor up to the next."""
+        return 1 if self.n <= _CHECK_ALL_BELOW else math.ceil((self.n / 2) ** (1 / (self.passes + 1)))
+
+    def solve(self) -> tuple[Array, Array, Array]:
+        """Value, choice and violations, each of shape (count, n)."""
+        n, fan, widest = self.n, self.fan, self.fan**self.passes
+        anchors = np.minimum(np.arange(-(-n // fan) + 1) * widest, n - 1)
+        # Anchors alone would miss a fault that lies between them, or that repeats with their spacing.
+        probes = np.arange(1, n // widest // 2 + 2) * _GOLDEN % 1 * n
+        sample = np.union1d(anchors, probes.astype(int)).astype(np.int32)
+        exact = self.search(
+            lambda s, c: self.objective(s[0], read(sample, s[1]), c[0]), (self.count, len(sample)), (self.m,)
+        )
+        top = _answers(exact)[:, np.searchsorted(sample, anchors)]
+        inherited = np.minimum(np.arange(len(anchors)), n - 1)
+
+        def refine(_: Array, carry: tuple[Array, Array, Best]) -> tuple[Array, Array, Best]:
+            spacing, answers, best = carry
+            best = self._search_windows(*_windows(answers, self.m), spacing, best[0].dtype)
+            # All passes hold as many anchors as the last needs. Spare ones stand at the last state.
+            spare = np.arange(len(anchors), dtype=np.int32) * spacing >= n - 1
+            return spacing // fan, jnp.where(spare, top[:, -1:], _answers(best)[:, inherited]), best
+
+        blank = nothing(exact[1], exact[0].dtype, (self.count, (len(anchors) - 1) * fan))
+        best = graph.repeat(self.passes, refine, (np.int32(widest // fan), top, blank))[2]
+        best = best[0][:, :n], best[1][:, :n]
+
+        # Each state is compared with the first sampled state from it on, which counts only if it is that.
+        nearest = np.searchsorted(sample, np.arange(n))
+        sampled = sample[nearest] == np.arange(n)
+        violated = sampled & ((exact[0] - _rounding(exact[0]))[:, nearest] > best[0])
+        value, choice = (jnp.where(sampled, x[:, nearest], y) for x, y in zip(exact, best, strict=True))
+        return value, choice, violated
+
+    def _search_windows(self, low: Array, high: Array, spacing: Array, dtype: Any) -> Best:
+        """The best choice within its window at `fan` states, `spacing` apart, from each anchor on."""
+        per_line, fan = low.shape[1], self.fan
+        length = -(-self.m // per_line)
+        needed = np.arange(per_line, dtype=np.int32) * fan * spacing < self.n
+        pieces = jnp.where(needed, lax.div(high - low, np.int32(length)) + 1, 0).ravel()
+        ends = jnp.cumsum(pieces, dtype=np.int32)
+        origin, high = low.ravel() - (ends - pieces) * length, high.ravel()
+        # One batch holds all pieces, unless windows overlap around anchors that have no answer.
+        batch = self.count * (per_line + (self.m - 1) // length)
+
+        def search_batch(carry: tuple[Array, Best]) -> tuple[Array, Best]:
+            start, best = carry
+            piece = jnp.minimum(start + jnp.arange(batch, dtype=np.int32), ends[-1] - 1)
+            method = "scan" if on_cpu() else "scan_unrolled"
+            window = jnp.searchsorted(ends, piece, side="right", method=method).astype(np.int32)
+            line, anchor = lax.div(window, np.int32(per_line)), lax.rem(window, np.int32(per_line))
+            first, last = origin[window] + piece * length, high[window]
+
+            def on_piece(s: tuple[Array, ...], c: tuple[Array, ...]) -> Array:
+                state = jnp.minimum((read(anchor, s[1]) * fan + s[0]) * spacing, self.n - 1)
+                choice = jnp.minimum(read(first, s[1]) + c[0], read(last, s[1]))
+                return self.objective(read(line, s[1]), state, choice)
+
+            value, step = self.search(on_piece, (fan, batch), (length,))
+            found = value, jnp.where(step < 0, -1, jnp.minimum(first + step, last))
+            found = _best_of_run(found, window, pieces.max())
+            head = jnp.clip(ends - pieces - start, 0, batch - 1)
+            present = window[head] == np.arange(len(ends))
+            value, choice = better(best, (found[0].T[head], found[1].T[head]))
+            return start + batch, (
+                jnp.where(present[:, None], value, best[0]),
+                jnp.where(present[:, None], choice, best[1]),
+            )
+
+        carry = lax.full_like(ends, 0, shape=()), nothing(ends, dtype, (len(ends), fan))
+        _, (value, choice) = lax.while_loop(lambda carry: carry[0] < ends[-1], search_batch, carry)
+        return value.reshape(self.count, -1), choice.reshape(self.count, -1)
 
 
-def _search_lines(
-    search: Search, on_line: OnLine, lines: int, n: int, m: int, devices: Array
-) -> tuple[Array, Array, Array]:
-    fan, passes = _plan(n)
-    anchors = np.append(np.arange(0, n, fan**passes), n - 1)
-    # Anchors alone would miss a fault that lies between them, or that repeats with their spacing.
-    probes = np.arange(1, len(anchors) // 2 + 1) * _GOLDEN % 1 * n
-    sample = np.union1d(anchors, probes.astype(int)).astype(np.int32)
-    exact = search(lambda s, c: on_line(s[0], read(sample, s[1]), c[0]), (lines, len(sample)), (m,))
+def _best_of_run(found: Best, run: Array, longest: Array) -> Best:
+    """At each position on the last axis, the best from there to the end of its run of equal labels."""
 
-    value, choice = (x[:, np.searchsorted(sample, anchors)] for x in exact)
-    ends = value[:, -1:], choice[:, -1:]
-    for spacing in (fan**k for k in reversed(range(passes))):
-        low, high = _windows(value, choice, m)
-        found = _search_windows(search, on_line, low, high, fan, spacing, n, m, devices, value.dtype)
-        kept = -(-n // spacing)
-        value, choice = (jnp.concatenate([x[:, :kept], end], 1) for x, end in zip(found, ends, strict=True))
+    def double(carry: tuple[Array, Best]) -> tuple[Array, Best]:
+        reach, best = carry
+        ahead = jnp.minimum(jnp.arange(len(run), dtype=np.int32) + reach, len(run) - 1)
+        partner = jnp.where(run[ahead] == run, ahead, jnp.arange(len(run), dtype=np.int32))
+        return 2 * reach, better(best, (best[0][:, partner], best[1][:, partner]))
 
-    value, choice = value[:, :n], choice[:, :n]
-    sampled = value[:, sample]
-    violated = jnp.zeros(value.shape, bool).at[:, sample].set(exact[0] - _rounding(exact[0]) > sampled)
-    value, choice = (
-        x.at[:, sample].set(best)
-        for x, best in zip((value, choice), better((sampled, choice[:, sample]), exact), strict=True)
-    )
-    return value, choice, violated
+    return lax.while_loop(lambda carry: carry[0] < longest, double, (lax.full_like(longest, 1), found))[1]
+
+
+def _answers(best: Best) -> Array:
+    """The best choices, with -1 where the value is -inf or NaN."""
+    return jnp.where(best[0] > -jnp.inf, best[1], -1)
 
 
 def _rounding(value: Array) -> Array:
@@ -119,59 +192,12 @@ def _rounding(value: Array) -> Array:
     return jnp.finfo(value.dtype).eps ** 0.8 * jnp.maximum(size, jnp.minimum(padded[:, :-2], padded[:, 2:]))
 
 
-def _windows(value: Array, choice: Array, m: int) -> tuple[Array, Array]:
+def _windows(answers: Array, m: int) -> tuple[Array, Array]:
     """The first and last choice to try from each anchor up to the next.
 
     An anchor without an answer bounds nothing. The first choice never falls, even if the anchors'
     answers do, so an anchor that breaks the assumption is denied its best choice and shows up as violated.
     """
-    answered = value > -jnp.inf
-    low = lax.cummax(jnp.where(answered, choice, 0), 1)[:, :-1]
-    high = lax.cummin(jnp.where(answered, choice, m - 1), 1, reverse=True)[:, 1:]
+    low = lax.cummax(jnp.maximum(answers, 0), 1)[:, :-1]
+    high = lax.cummin(jnp.where(answers < 0, m - 1, answers), 1, reverse=True)[:, 1:]
     return low, jnp.maximum(low, high)
-
-
-def _search_windows(
-    search: Search,
-    on_line: OnLine,
-    low: Array,
-    high: Array,
-    fan: int,
-    spacing: int,
-    n: int,
-    m: int,
-    devices: Array,
-    dtype: Any,
-) -> Best:
-    """The best choice within its window at `fan` states, `spacing` apart, from each anchor on."""
-    lines, per_line = low.shape
-    low, high = low.ravel(), high.ravel()
-    length = -(-m // per_line)
-    pieces = lax.div(high - low, np.int32(length)) + 1
-    ends = jnp.cumsum(pieces, dtype=np.int32)
-    # One batch holds all pieces, unless windows overlap around anchors that have no answer.
-    batch = lines * (per_line + (m - 1) // length)
-
-    def search_batch(carry: tuple[Array, Best]) -> tuple[Array, Best]:
-        start, (value, choice) = carry
-        piece = jnp.minimum(start + jnp.arange(batch, dtype=np.int32), ends[-1] - 1)
-        window = jnp.searchsorted(ends, piece, side="right").astype(np.int32)
-        first = (low - (ends - pieces) * length)[window] + piece * length
-        last = high[window]
-        line, anchor = lax.div(window, np.int32(per_line)), lax.rem(window, np.int32(per_line))
-
-        def on_piece(s: tuple[Array, ...], c: tuple[Array, ...]) -> Array:
-            state = jnp.minimum((read(anchor, s[1]) * fan + s[0]) * spacing, n - 1)
-            return on_line(read(line, s[1]), state, jnp.minimum(read(first, s[1]) + c[0], read(last, s[1])))
-
-        found, step = (x.T for x in search(on_piece, (fan, batch), (length,)))
-        best = value.at[window].max(found, indices_are_sorted=True)
-        wins = (step >= 0) & ~(found < best[window])
-        picked = jnp.where(wins, jnp.minimum(first[:, None] + step, last[:, None]), m)
-        choice = jnp.where(value < best, m, choice).at[window].min(picked, indices_are_sorted=True)
-        return start + batch, (best, choice)
-
-    value, unset = nothing(devices, dtype, (lines * per_line, fan))
-    carry = lax.full_like(devices, 0, np.int32), (value, lax.full_like(unset, m))
-    _, (value, choice) = lax.while_loop(lambda carry: carry[0] < ends[-1], search_batch, carry)
-    return value.reshape(lines, -1), jnp.where(choice == m, -1, choice).reshape(lines, -1)

@@ -20,15 +20,19 @@ from econjax.kernels.graph import OPERATIONS
 # Operations on floats that Pallas does not lower. Each becomes a call into CUDA's libdevice.
 _INLINED = {
     "pow": math.powf,
-    "rem": arith.remf,
+    "fma": math.fma,
     "floor": math.floor,
     "ceil": math.ceil,
     "log1p": math.log1p,
     "expm1": math.expm1,
+    "atan2": math.atan2,
+    "erf": math.erf,
     "erfc": math.erfc,
 }
-# Without this field, inline code counts as writing to its tables, which must then be references.
+# Without this field, inline code counts as writing to its tables. JAX 0.12 then wants references,
+# which work under neither `custom_jvp` nor `shard_map`.
 _READ_ONLY = "write" in {field.name for field in dataclasses.fields(plgpu.RefType)}
+_NEEDS_REFERENCES = jax.__version_info__ >= (0, 12) and not _READ_ONLY
 
 
 class Interpreted:
@@ -48,7 +52,7 @@ class Interpreted:
         return table[...].at[offset].get(mode="fill", wrap_negative_indices=False)
 
     def apply(self, operation: str, *inputs: Array) -> Array:
-        return OPERATIONS[operation](*inputs)
+        return inputs[0] * inputs[1] + inputs[2] if operation == "fma" else OPERATIONS[operation](*inputs)
 
     def store(self, output: Any, start: Array, value: Array) -> None:
         output[pl.ds(start, self.width)] = value
@@ -117,4 +121,6 @@ class Compiled(Interpreted):
     def launch(
         self, body: Callable[..., None], tables: Sequence[Array], outputs: Sequence[Any], blocks: int
     ) -> Sequence[Array]:
-        return self._kernel(body, outputs, blocks)(*(tables if _READ_ONLY else map(jax.new_ref, tables)))
+        return self._kernel(body, outputs, blocks)(
+            *(map(jax.new_ref, tables) if _NEEDS_REFERENCES else tables)
+        )

@@ -4,7 +4,6 @@ A node is an array with an axis for each index that it depends on, so work that 
 share is done once. On a CPU the tile stays in cache and its loops vectorise along the last axis.
 """
 
-import dataclasses
 import functools
 import math
 from collections.abc import Callable, Sequence
@@ -17,29 +16,30 @@ from jax import lax
 from jaxtyping import Array
 
 from econjax.kernels import graph
-from econjax.kernels.backends import default_device
+from econjax.kernels.backends import on_cpu
 from econjax.kernels.graph import Node, Program, Values
 
 Best = tuple[Array, Array]
 
+_CHOICES_IN_TILE = 16
 _GATHER = lax.GatherDimensionNumbers(offset_dims=(), collapsed_slice_dims=(0,), start_index_map=(0,))
 
 
-@dataclasses.dataclass(frozen=True)
-class _Budget:
-    """The most evaluations in a tile, and the fewest choices worth one reduction."""
-
-    evaluations: int
-    choices: int
+def _budget(program: Program) -> int:
+    """The most evaluations in a tile: what fits a CPU's cache, or what keeps a GPU busy."""
+    cpu = 2**17 if program.choices else 2**16
+    return max((cpu if on_cpu() else 2**25) // program.bulk, 1)
 
 
-def _on_cpu() -> bool:
-    return default_device().platform == "cpu"
+def _ends_chain(node: Node) -> bool:
+    """Whether this is a logarithm or a step of a bisection.
 
-
-def _budget(program: Program) -> _Budget:
-    evaluations, choices = (2**17, 16) if _on_cpu() else (2**25, 64)
-    return _Budget(max(evaluations // program.bulk, 1), choices)
+    Both are long chains in which each result waits for the last. A CPU overlaps the chains of
+    neighbouring points only if its loop holds little else.
+    """
+    if node.operation == "select" and node.dtype == graph.INT:
+        return any(x.operation == "load" and x.indices == node.indices for x in node.inputs[0].inputs)
+    return node.operation == "log"
 
 
 class Arrays:
@@ -50,9 +50,8 @@ class Arrays:
         nodes = graph.ancestry(roots)
         # XLA would fuse a small array into the larger one that reads it, and recompute it there.
         self.stored = {x for node in nodes for x in node.inputs if 1 < self._size(x) < self._size(node)}
-        if _on_cpu():
-            # A loop that runs a logarithm into an exponential waits on one long chain of results.
-            self.stored.update(node for node in nodes if node.operation == "log" and self._size(node) > 1)
+        if on_cpu():
+            self.stored.update(node for node in nodes if _ends_chain(node) and self._size(node) > 1)
 
     def _shape(self, node: Node) -> tuple[int, ...]:
         return tuple(n if i in node.indices else 1 for i, n in self.extents.items())
@@ -78,6 +77,8 @@ class Arrays:
             value = lax.gather(node.detail, inputs[0][..., None], _GATHER, (1,), mode="promise_in_bounds")
         elif node.operation == "convert":
             value = lax.convert_element_type(inputs[0], node.dtype)
+        elif node.operation == "bitcast":
+            value = lax.bitcast_convert_type(inputs[0], node.dtype)
         elif node.operation == "call":
             value = self._call(node, inputs)
         elif node.operation == "select":
@@ -100,8 +101,17 @@ def better(a: Best, b: Best) -> Best:
 
 
 def best_along(value: Array, index: Array, axes: Sequence[int]) -> Best:
-    """The best (value, index) along `axes`, in one reduction. The index is -1 if all values are -inf."""
-    return lax.reduce((value, index), (value.dtype.type(-np.inf), np.int32(-1)), better, axes)
+    """The best (value, index) along the leading `axes`."""
+    if not on_cpu():
+        return lax.reduce((value, index), (value.dtype.type(-np.inf), np.int32(-1)), better, axes)
+    # A CPU vectorises neither a joint reduction nor what is fused into one. Its plain maximum may
+    # drop a NaN, so a NaN's index is made negative and found by the minimum.
+    value, axes, limits = lax.optimization_barrier(value), tuple(axes), np.iinfo(np.int32)
+    highest = value.max(axes)
+    first = jnp.where(value != value, index + limits.min, jnp.where(value < highest, limits.max, index)).min(
+        axes
+    )
+    return jnp.where(first < 0, np.nan, highest), first & limits.max
 
 
 def nothing(devices: Array, dtype: Any, shape: Sequence[int]) -> Best:
@@ -146,6 +156,8 @@ def _over_states(
     def step(starts: dict[Node, Any], results: list[Array]) -> list[Array]:
         bound = {**fixed, **{i: machine.span(i, start) for i, start in starts.items()}}
         parts = on_tile(graph.evaluate(machine, [program.root], bound))
+        # Fused into the update, a tile would run on one core and unvectorised.
+        parts = lax.optimization_barrier(parts) if on_cpu() else parts
         corner = [starts[i] for i in program.states]
         return [
             lax.dynamic_update_slice(whole, part.transpose(order), corner)
@@ -164,9 +176,9 @@ def _state_extents(program: Program, budget: int) -> dict[Node, int]:
 def maximise(program: Program) -> Best:
     """The best value and flat choice index at every state."""
     budget, root, dtype = _budget(program), program.root, program.root.dtype
-    states = _state_extents(program, budget.evaluations // min(budget.choices, graph.count(program.choices)))
+    states = _state_extents(program, budget // min(_CHOICES_IN_TILE, graph.count(program.choices)))
     shortest_first = sorted(program.choices, key=lambda i: i.detail)
-    choices = _extents(shortest_first, budget.evaluations // math.prod(states.values()))
+    choices = _extents(shortest_first, budget // math.prod(states.values()))
     machine = Arrays([root], choices | states, program.devices)
     strides = graph.strides(graph.sizes(program.choices))
 
@@ -174,9 +186,6 @@ def maximise(program: Program) -> Best:
         def step(starts: dict[Node, Any], best: Best) -> Best:
             spans = {i: machine.span(i, start) for i, start in starts.items()}
             value = machine.fill(graph.evaluate(machine, [root], {**known, **spans})[root])
-            if _on_cpu():
-                # Fused into the reduction, the objective would not be vectorised.
-                value = lax.optimization_barrier(value)
             flat = functools.reduce(
                 jnp.add, [spans[i] * s for i, s in zip(program.choices, strides, strict=True)]
             )
@@ -192,6 +201,6 @@ def maximise(program: Program) -> Best:
 
 def tabulate(program: Program) -> Array:
     """The value of a program without choices at every state."""
-    machine = Arrays([program.root], _state_extents(program, _budget(program).evaluations), program.devices)
-    blank, _ = nothing(program.devices, program.root.dtype, graph.sizes(program.states))
+    machine = Arrays([program.root], _state_extents(program, _budget(program)), program.devices)
+    blank = lax.full_like(program.devices, 0, program.root.dtype, graph.sizes(program.states))
     return _over_states(program, machine, lambda known: [machine.fill(known[program.root])], [blank])[0]

@@ -70,7 +70,7 @@ def trace(objective: Objective, shape: Shape, choices: Shape) -> Program:
     traced = jax.make_jaxpr(lambda *i: objective(i[: len(shape)], i[len(shape) :]))(
         *[np.int32(0)] * len(indices)
     )
-    (result,) = traced.out_avals
+    result: Any = traced.out_avals[0]
     devices = varying_like(result)
     try:
         if traced.effects:
@@ -138,7 +138,8 @@ class _Tracer(graph.Builder):
         values.update(zip(jaxpr.constvars, map(self._constant, constants), strict=True))
 
         def read(v: Any) -> Value:
-            return self._constant(v.val, v.aval.dtype) if isinstance(v, core.Literal) else values[v]
+            aval: Any = v.aval
+            return self._constant(v.val, aval.dtype) if isinstance(v, core.Literal) else values[v]
 
         for equation in jaxpr.eqns:
             outputs = self._equation(equation, [read(v) for v in equation.invars])
@@ -295,7 +296,7 @@ class _Tracer(graph.Builder):
 
     def _array_broadcast_in_dim(self, equation: Any, value: Value) -> Value:
         shape, kept = equation.params["shape"], equation.params["broadcast_dimensions"]
-        added = [k for k in range(len(shape)) if k not in kept]
+        added = tuple(k for k in range(len(shape)) if k not in kept)
         return np.broadcast_to(np.expand_dims(self.elements(value), added), shape)
 
     def _array_concatenate(self, equation: Any, *values: Value) -> Value:
@@ -443,6 +444,12 @@ class _Tracer(graph.Builder):
 
     def _scalar_convert_element_type(self, equation: Any, x: Node) -> Node:
         return self.convert(x, equation.params["new_dtype"])
+
+    def _scalar_bitcast_convert_type(self, equation: Any, x: Node) -> Node:
+        dtype = np.dtype(equation.params["new_dtype"])
+        if dtype.itemsize != x.dtype.itemsize:
+            raise Unsupported("casts of bits between types of different widths")
+        return self.node("bitcast", dtype, [x])
 
     def _scalar_select_n(self, _: Any, which: Node, *cases: Node) -> Node:
         return self._choose(which, cases)

@@ -20,6 +20,7 @@ from econjax.kernels.search import tabulate
 from econjax.kernels.tracing import MAX_ELEMENTS
 
 _MAX_DIMENSIONS = 6
+_QUICK_TO_CHECK = 2**16
 
 
 class Linear(eqx.Module):
@@ -142,7 +143,7 @@ def interpolate(
         raise ModelError(
             f"The coordinates of the point have shapes {shapes}, which do not broadcast."
         ) from None
-    finite = not traced(table) and bool(np.isfinite(table).all())
+    finite = not traced(table) and table.size <= _QUICK_TO_CHECK and bool(np.isfinite(table).all())
     return _interpolate(method, backend, finite, table, axes, coordinates)
 
 
@@ -213,10 +214,17 @@ def _interpolate(
 
     @jax.custom_jvp
     def fused(table: Array, axes: list[Axis], point: list[Array]) -> Array:
-        def at(index: tuple[Array, ...], _: tuple[Array, ...]) -> Array:
-            return method.at(table, axes, [read(x, *index) for x in point], finite)
+        def everywhere(finite: bool) -> Array:
+            def at(index: tuple[Array, ...], _: tuple[Array, ...]) -> Array:
+                return method.at(table, axes, [read(x, *index) for x in point], finite)
 
-        return tabulate(at, point[0].shape, backend=backend)
+            return tabulate(at, point[0].shape, backend=backend)
+
+        if finite or isinstance(method, Cubic) or point[0].size <= _QUICK_TO_CHECK:
+            return everywhere(finite)
+        # An infinite corner shows in the plain blend, so the guarded one is run only when one was met.
+        quick = everywhere(True)
+        return lax.cond(jnp.isfinite(quick).all(), lambda: quick, lambda: everywhere(False))
 
     fused.defjvp(lambda primals, tangents: jax.jvp(plain, primals, tangents))
     # A few points stay plain code, which a search kernel can compile as part of a user's function.
