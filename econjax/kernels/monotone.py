@@ -114,7 +114,7 @@ class _Lines:
             spacing, answers, best = carry
             best = self._search_windows(*_windows(answers, self.m), spacing, best[0].dtype)
             # All passes hold as many anchors as the last needs. Spare ones stand at the last state.
-            spare = np.arange(len(anchors), dtype=np.int32) * spacing >= n - 1
+            spare = np.arange(len(anchors)) >= -((1 - n) // spacing)
             return spacing // fan, jnp.where(spare, top[:, -1:], _answers(best)[:, inherited]), best
 
         blank = nothing(exact[1], exact[0].dtype, (self.count, (len(anchors) - 1) * fan))
@@ -132,9 +132,9 @@ class _Lines:
         """The best choice within its window at `fan` states, `spacing` apart, from each anchor on."""
         per_line, fan = low.shape[1], self.fan
         length = -(-self.m // per_line)
-        needed = np.arange(per_line, dtype=np.int32) * fan * spacing < self.n
+        needed = np.arange(per_line) <= (self.n - 1) // (fan * spacing)
         pieces = jnp.where(needed, lax.div(high - low, np.int32(length)) + 1, 0).ravel()
-        ends = jnp.cumsum(pieces, dtype=np.int32)
+        ends = jnp.cumsum(pieces, dtype=int)
         origin, high = low.ravel() - (ends - pieces) * length, high.ravel()
         # One batch holds all pieces, unless windows overlap around anchors that have no answer.
         batch = self.count * (per_line + (self.m - 1) // length)
@@ -145,7 +145,7 @@ class _Lines:
             method = "scan" if on_cpu() else "scan_unrolled"
             window = jnp.searchsorted(ends, piece, side="right", method=method).astype(np.int32)
             line, anchor = lax.div(window, np.int32(per_line)), lax.rem(window, np.int32(per_line))
-            first, last = origin[window] + piece * length, high[window]
+            first, last = (origin[window] + piece * length).astype(np.int32), high[window]
 
             def on_piece(s: tuple[Array, ...], c: tuple[Array, ...]) -> Array:
                 state = jnp.minimum((read(anchor, s[1]) * fan + s[0]) * spacing, self.n - 1)
