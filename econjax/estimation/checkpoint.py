@@ -33,7 +33,7 @@ class Checkpoint:
         saved = [self.arrays[f"{name}/{i}"] for i in range(count)]
         if saved and [(a.shape, a.dtype) for a in saved] != [(a.shape, a.dtype) for a in leaves]:
             raise self._refusal("optimiser")
-        return structure.unflatten(saved or leaves)
+        return jax.tree.unflatten(structure, saved or leaves)
 
     def save(self, name: str, search: Any) -> None:
         self.arrays |= {f"{name}/{i}": np.asarray(leaf) for i, leaf in enumerate(jax.tree.leaves(search))}
@@ -46,8 +46,8 @@ class Checkpoint:
 
     def _read(self) -> dict[str, np.ndarray]:
         try:
-            with np.lib.npyio.NpzFile(self.path, allow_pickle=False) as file:
-                saved = dict(file)
+            with self.path.open("rb") as file:
+                saved = dict(np.lib.npyio.NpzFile(file, allow_pickle=False))
         except (ValueError, zipfile.BadZipFile) as error:
             raise ModelError(f"{self.path} is not a checkpoint. Delete it or give another path.") from error
         for key, now in self.arrays.items():

@@ -1,9 +1,13 @@
 """Log densities whose derivatives stay accurate where the textbook formula cancels."""
 
 import math
+from collections.abc import Callable
+from functools import partial, reduce
+from typing import Any
 
 import jax
 import jax.numpy as jnp
+from jax.custom_derivatives import SymbolicZero
 from jax.scipy.special import gammaln, xlogy
 from jaxtyping import Array, ArrayLike
 
@@ -25,17 +29,43 @@ def negative_binomial_log_density(count: ArrayLike, mean: ArrayLike, dispersion:
     dtype = jnp.result_type(count, mean, dispersion, float)
     y, mu, alpha = (jnp.asarray(x, dtype) for x in (count, mean, dispersion))
     counted = jnp.maximum(y, 0)
-    density = (
-        _log_rising(counted, alpha)
-        + xlogy(counted, jnp.where(y == 0, 1, mu))
-        - gammaln(counted + 1)
-        - counted * jnp.log1p(alpha * mu)
-        - mu * _log1p_over(alpha * mu)
-    )
+    density = _rising(counted, alpha) + _powers(counted, mu, alpha) - gammaln(counted + 1)
     return jnp.where((mu < 0) | (alpha < 0), jnp.nan, jnp.where(y < 0, -jnp.inf, density))
 
 
-def _log_rising(y: Array, alpha: Array) -> Array:
+def _with_stored_partials(function: Callable[..., Array], order: int = 2) -> Callable[..., Array]:
+    """An elementwise function whose partial derivatives are computed once, not once for each tangent."""
+    if order == 0:
+        return function
+
+    def derivative(index: int, *arguments: Array) -> Array:
+        def along(x: Array) -> Array:
+            return function(*arguments[:index], x, *arguments[index + 1 :])
+
+        return jax.jvp(along, (arguments[index],), (jnp.ones_like(arguments[index]),))[1]
+
+    def rule(arguments: tuple[Array, ...], tangents: tuple[Any, ...]) -> tuple[Array, Any]:
+        return stored(*arguments), sum(
+            jax.lax.optimization_barrier(_with_stored_partials(partial(derivative, i), order - 1)(*arguments))
+            * t
+            for i, t in enumerate(tangents)
+            if not isinstance(t, SymbolicZero)
+        )
+
+    stored = jax.custom_jvp(function)
+    stored.defjvp(rule, symbolic_zeros=True)
+    return stored
+
+
+@_with_stored_partials
+def _powers(y: Array, mu: Array, alpha: Array) -> Array:
+    """y log mu - (y + 1/alpha) log(1 + alpha mu)."""
+    z = alpha * mu
+    return xlogy(y, jnp.where(y == 0, 1, mu)) - y * jnp.log1p(z) - mu * _log1p_over(z)
+
+
+@_with_stored_partials
+def _rising(y: Array, alpha: Array) -> Array:
     """log Γ(y + 1/alpha) - log Γ(1/alpha) + y log alpha, without ever forming 1/alpha.
 
     The recurrence of Γ adds 8 to both arguments, and Stirling's series covers the rest.
@@ -62,4 +92,4 @@ def _stirling(inverse: Array) -> Array:
 
 
 def _polynomial(coefficients: list[float], x: Array) -> Array:
-    return jnp.polyval(jnp.array(coefficients[::-1], x.dtype), x)
+    return reduce(lambda total, c: total * x + c, reversed(coefficients), jnp.zeros_like(x))

@@ -143,7 +143,7 @@ class MomentFit(Fit):
         model, target, errors = map(np.asarray, (self.fitted, self.targets, self.target_errors))
         table = {"target": target, "model": model, "difference": model - target, "standard_error": errors}
         index = pd.MultiIndex.from_tuples([row[:2] for row in self._rows], names=["moment", "entry"])
-        return pd.DataFrame(table, index=index).eval("t = difference / standard_error")
+        return pd.DataFrame(table, index=index).assign(t=lambda rows: rows.difference / rows.standard_error)
 
     def sensitivity(self) -> "pd.DataFrame":
         """How far each estimate moves per unit of each target (Andrews, Gentzkow and Shapiro 2017)."""

@@ -69,7 +69,7 @@ def maximum_likelihood(
     loss = _losses(checked(terms, parameters, minimum.point, "end"), counts).sum()
 
     def infer(*arguments: Any) -> Any:
-        return _inference(*jax.lax.stop_gradient(arguments), minimiser.differences)
+        return _inference(minimiser.differences, *jax.lax.stop_gradient(arguments))
 
     by_kind, flags = reported(minimum, jax.jit(infer)(likelihood, minimum, parameters.box, groups))
     covariances = {kind: jnp.asarray(matrix) for kind, (matrix, _) in by_kind.items()}
@@ -106,23 +106,23 @@ class _Likelihood(eqx.Module):
         return -self.counts @ self.terms(point)
 
     def evaluate(self, point: Vector, differences: Differentiate | None = None) -> Evaluation:
-        def slope(x: Vector) -> tuple[Vector, tuple[Array, Vector]]:
-            loss, gradient = differences(self.loss, x) if differences else jax.value_and_grad(self.loss)(x)
-            return gradient, (loss, gradient)
-
         if differences:
-            (loss, gradient), hessian = slope(point)[1], differences(lambda x: slope(x)[0], point)[1]
+            loss, gradient = differences(self.loss, point)
+            hessian = differences(lambda x: differences(self.loss, x)[1], point)[1]
         else:
-            hessian, (loss, gradient) = jax.jacfwd(slope, has_aux=True)(point)
+            (loss, gradient), linear = jax.linearize(jax.value_and_grad(self.loss), point)
+            # On a large sample, one column at a time is faster and needs the memory of one.
+            large, basis = self.counts.size > 100_000, jnp.eye(len(point))
+            hessian = (jax.lax.map(linear, basis) if large else jax.vmap(linear)(basis))[1]
         return Evaluation(loss, gradient, hessian, jnp.ones_like(loss), jnp.zeros((0, len(point))))
 
 
 def _inference(
+    differences: Differentiate | None,
     likelihood: _Likelihood,
     minimum: Minimum,
     box: Box,
     groups: Int[Array, " observations"] | None,
-    differences: Differentiate | None,
 ) -> tuple[dict[str, tuple[Array, Array]], dict[str, Array]]:
     """Each kind of covariance with its standard errors, and the flags of the fit."""
     point, counts = minimum.point, likelihood.counts

@@ -142,7 +142,7 @@ class Optax(eqx.Module):
 class NelderMead(eqx.Module):
     """The simplex method, which needs no derivatives, restarted until a restart finds nothing better.
 
-    A run ends when the simplex is within `tolerance` of each parameter's size. Standard errors come from
+    A run ends when the simplex is within `tolerance` of each parameter's size. Standard errors use
     central differences over a share `difference` of each parameter's range, which must span several jumps.
     """
 
@@ -151,10 +151,12 @@ class NelderMead(eqx.Module):
     difference: float = 0.02
 
     def begin(self, objective: Objective, box: Box, start: Vector) -> Search:
-        return Search.begin(start, objective.rows, (self._simplex(box, start), jnp.array(False)))
+        return Search.begin(
+            start, objective.rows, (self._simplex(box, start), 0 * start[0], jnp.array(False))
+        )
 
     def step(self, objective: Objective, box: Box, search: Search) -> Search:
-        centre, (state, responds) = search.trial, search.memory
+        centre, (state, at_centre, responds) = search.trial, search.memory
         failure = float(jnp.finfo(centre.dtype).max) ** 0.5
 
         def penalised(point: Vector, _: None) -> tuple[Array, None]:
@@ -167,11 +169,18 @@ class NelderMead(eqx.Module):
 
         first = state.first_pass
         _, state, _ = self._solver().step(penalised, centre, None, {}, state, frozenset())
-        loss, point = state.f_simplex.min(), box.clip(state.simplex[state.f_simplex.argmin()])
-        margin = self.tolerance * (jnp.abs(point) + box.size)
-        collapsed = jnp.all(jnp.ptp(state.simplex, axis=0) <= margin)
-        moved = jnp.any(jnp.abs(point - centre) > 10 * margin)
-        responds |= moved | (first & (jnp.ptp(state.f_simplex) > 1e-8 * (jnp.abs(loss) + 1 / failure)))
+        # optimistix 0.1.0 reads these two vertices from the simplex as it was before the step.
+        vertices = state.simplex[state.best[2]], state.simplex[state.worst[2]]
+        state = eqx.tree_at(lambda s: (s.best[1], s.worst[1]), state, vertices)
+        loss, point = state.best[0], box.clip(state.best[1])
+        at_centre = jnp.where(first, state.f_simplex[0], at_centre)
+        margin, tie = self.tolerance * (jnp.abs(point) + box.size), 1e-9 * (jnp.abs(loss) + 1 / failure)
+        extent = jnp.ptp(state.simplex, axis=0)
+        level = jnp.ptp(state.f_simplex) <= tie
+        collapsed = jnp.all(extent <= jnp.where(level, 1e-4 * box.reach(centre), margin))
+        collapsed |= state.step >= 200 * len(centre)  # a flattened simplex can crawl for ever
+        moved = (loss < at_centre - 10 * tie) & jnp.any(jnp.abs(point - centre) > 10 * margin)
+        responds |= moved | (first & ~level)
         status = jnp.select(
             [loss >= failure, ~collapsed | moved, responds],
             [Status.FAILED, Status.UNFINISHED, Status.CONVERGED],
@@ -179,7 +188,7 @@ class NelderMead(eqx.Module):
         )
         centre, state = choose(collapsed, (point, self._simplex(box, point)), (centre, state))
         best = search.best._replace(loss=jnp.where(loss < failure, loss, jnp.inf))
-        return Search(point, best, centre, (state, responds), search.steps + 1, status)
+        return Search(point, best, centre, (state, at_centre, responds), search.steps + 1, status)
 
     def differences(self, box: Box) -> Differentiate:
         """Central differences that stay in the box."""
@@ -200,7 +209,8 @@ class NelderMead(eqx.Module):
 
     def _simplex(self, box: Box, centre: Vector) -> Any:
         """A simplex wide enough to cross plateaus, pointing to the roomier side of the box."""
-        edges = 0.25 * box.reach(centre) * jnp.where(box.upper - centre >= centre - box.lower, 1, -1)
+        # An odd share, so that round starts and bounds do not straddle a round optimum evenly.
+        edges = 0.2371 * box.reach(centre) * jnp.where(box.upper - centre >= centre - box.lower, 1, -1)
         scalar = jax.ShapeDtypeStruct((), centre.dtype)
         state = self._solver().init(None, centre, None, {}, scalar, None, frozenset())
         return eqx.tree_at(lambda s: s.simplex, state, centre + jnp.vstack([0 * centre, jnp.diag(edges)]))

@@ -10,7 +10,7 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.sharding import Mesh, NamedSharding, PartitionSpec
+from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
 from jaxtyping import Array, Float
 
 from econjax.display.progress import progress
@@ -144,8 +144,6 @@ class Minimiser:
                         self.checkpoint.save(name, searches)
                         saved = time.monotonic()
         except KeyboardInterrupt:
-            if not searches.steps.any():
-                raise
             interrupted = True
         if self.checkpoint:
             self.checkpoint.save(name, searches)
@@ -194,25 +192,16 @@ def _as_method(method: Any) -> Method:
 def _over_devices(step: Callable[[Objective, Search], Search], starts: int) -> Callable[..., Search]:
     """`step` compiled, from and to host arrays, with the starts shared among the local devices."""
     devices = jax.local_devices()[:starts]
+    compiled = jax.jit(lambda *args: step(*args))  # a new function, or JAX reuses another method's trace
     if len(devices) == 1:
-        # A new function, as JAX would otherwise reuse the trace of another method.
-        single = jax.jit(lambda *args: step(*args))
-        return lambda objective, searches: jax.device_get(single(objective, searches))
-    mesh, rows = Mesh(np.array(devices), ("starts",)), PartitionSpec("starts")
-    shared = jax.jit(
-        jax.shard_map(
-            lambda *args: step(*args),
-            mesh=mesh,
-            in_specs=(PartitionSpec(), rows),
-            out_specs=rows,
-            check_vma=False,
-        )
-    )
+        return lambda objective, searches: jax.device_get(compiled(objective, searches))
+    mesh = Mesh(np.array(devices), ("starts",), axis_types=(AxisType.Auto,))
     padded = np.arange(starts + -starts % len(devices)) % starts
 
     def sharded(objective: Objective, searches: Search) -> Search:
-        searches = jax.device_put(jax.tree.map(lambda a: a[padded], searches), NamedSharding(mesh, rows))
-        return jax.tree.map(lambda a: np.asarray(a)[:starts], shared(objective, searches))
+        searches = jax.tree.map(lambda a: a[padded], searches)
+        searches = jax.device_put(searches, NamedSharding(mesh, PartitionSpec("starts")))
+        return jax.tree.map(lambda a: np.asarray(a)[:starts], compiled(objective, searches))
 
     return sharded
 

@@ -1,8 +1,11 @@
 """A table out of a text, Excel or Stata file: its header found, its numbers read, its rows chosen."""
 
+import contextlib
 import csv
 import os
 import re
+import unicodedata
+import zipfile
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -85,6 +88,8 @@ class Table:
         cells = [(row + [""] * self.width)[: self.width] for row in body.values()]
         self.all = pd.DataFrame(cells, list(body), header, dtype=object).drop(columns="", errors="ignore")
         self.rows = self.all
+        if not body:
+            raise self.error("there are no rows below the header.")
 
     def error(self, message: str) -> ModelError:
         return ModelError(f"In {self.path.name}, {message}")
@@ -113,7 +118,7 @@ class Table:
     def spans(self, column: str) -> list[tuple[float, float]]:
         """The ages of each row, once notes and totals are dropped. Every age must be there only once."""
         spans = {}
-        for line, cell in self.rows[column].items():
+        for line, cell in zip(self.rows.index, self.rows[column], strict=True):
             span = age_span(cell)
             if span is None and (self._is_note(line) or simplified(cell) in ("all", "total", "allages")):
                 continue
@@ -169,8 +174,8 @@ class Table:
         return ["."] if self.source != ";" and not has_commas else [".", ","]
 
     def _is_note(self, line: int) -> bool:
-        """Whether a line is prose: it starts with a word, and hardly any of its cells are numbers."""
-        cells = [cell for cell in self.all.loc[line] if cell != ""]
+        """Whether a line is prose or units: it starts with a word and has hardly any numbers."""
+        cells = [cell for cell in self.all.loc[line] if str(cell).lower() not in _MISSING]
         if not cells or not isinstance(cells[0], str) or cells[0][0].isdigit():
             return not cells
         numeric = sum(_number(cell, ".") is not None or _number(cell, ",") is not None for cell in cells)
@@ -178,7 +183,7 @@ class Table:
 
     def _repeats(self, column: str, spans: list[tuple[float, float]]) -> ModelError:
         """Name the columns that tell the repeated ages apart."""
-        keys: dict[str, Any] = {}
+        keys: dict[Any, Any] = {}
         candidates = [cells.map(_key) for _, cells in self.rows.items()]
         for cells in sorted(candidates, key=lambda cells: cells.nunique()):
             before = len(set(zip(spans, *keys.values(), strict=True)))
@@ -195,7 +200,7 @@ class Table:
         return self.error(f"each age comes several times: {options}. Choose rows, as in `where={example}`.")
 
 
-_EXCEL = (".xlsx", ".xlsm", ".xls", ".ods")
+_EXCEL = (".xlsx", ".xlsm", ".xls")
 
 
 def _readings(path: Path, sheet: str | None, encoding: str) -> dict[Any, Rows]:
@@ -203,7 +208,10 @@ def _readings(path: Path, sheet: str | None, encoding: str) -> dict[Any, Rows]:
     import pandas as pd
 
     if path.suffix.lower() in _EXCEL:
-        sheets = pd.read_excel(path, sheet_name=None, header=None, dtype=object)
+        try:
+            sheets = pd.read_excel(path, sheet_name=None, header=None, dtype=object)
+        except (ValueError, zipfile.BadZipFile) as error:
+            raise ModelError(f"{path.name} is not an Excel workbook. Save it as .xlsx or .csv.") from error
         if sheet is not None and sheet not in sheets:
             raise ModelError(f"{path.name} has no sheet `{sheet}`. {suggest(sheet, sheets)}")
         return {n: _cleaned(s.fillna("").to_numpy()) for n, s in sheets.items() if sheet in (None, n)}
@@ -216,21 +224,25 @@ def _readings(path: Path, sheet: str | None, encoding: str) -> dict[Any, Rows]:
         raise ModelError(
             f"{path.name} is not {encoding} text. Save it as UTF-8, or pass `encoding=`."
         ) from error
-    return {separator: _cleaned(_split(line, separator) for line in lines) for separator in _SEPARATORS}
-
-
-def _split(line: str, separator: str | None) -> list[str]:
-    if separator is None:
-        line = " ".join(line.split())
-    return next(csv.reader([line], delimiter=separator or " ", skipinitialspace=True))
+    readings = {}
+    for separator in _SEPARATORS:
+        spaced = lines if separator else [" ".join(line.split()) for line in lines]
+        # Under the wrong separator, a quote can run on to the end of the file.
+        with contextlib.suppress(csv.Error):
+            readings[separator] = _cleaned(
+                csv.reader(spaced, delimiter=separator or " ", skipinitialspace=True)
+            )
+    return readings
 
 
 def _cleaned(rows: Iterable[Iterable[Any]]) -> Rows:
-    return [[cell.strip() if isinstance(cell, str) else cell for cell in row] for row in rows]
+    return [
+        [unicodedata.normalize("NFKC", c).strip() if isinstance(c, str) else c for c in row] for row in rows
+    ]
 
 
 def _header(rows: Rows, is_header: Callable[[list[str]], bool]) -> int | None:
-    """The header's line. A title can hold the same words, so it is the candidate that most rows line up with."""
+    """The header's line. A title can hold the same words, so take the one that most rows line up with."""
     candidates = [i for i, row in enumerate(rows) if is_header([simplified(cell) for cell in row])]
     ends = [*candidates[1:], len(rows)]
     filled = {i: any(any(row) for row in rows[i + 1 : end]) for i, end in zip(candidates, ends, strict=False)}
@@ -259,7 +271,7 @@ def _number(cell: Any, decimal: str) -> float | None:
 
 def _key(cell: Any) -> Any:
     """What makes two cells the same choice: 2019, "2019" and 2019.0, or "All" and "ALL"."""
-    text = str(cell).strip().lower()
+    text = str(cell).strip().lower().rstrip(".")
     return re.sub(r"^(\d+)[.,]0{1,2}$", r"\1", text)
 
 
