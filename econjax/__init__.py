@@ -8,6 +8,14 @@ import jax
 if "JAX_ENABLE_X64" not in os.environ:
     jax.config.update("jax_enable_x64", True)
 
+from econjax.bellman.egm import EGM as EGM
+from econjax.bellman.explanation import explain as explain
+from econjax.bellman.method import Method as Method
+from econjax.bellman.searches import Exhaustive as Exhaustive
+from econjax.bellman.searches import Monotone as Monotone
+from econjax.bellman.solution import Solution as Solution
+from econjax.bellman.solving import solve as solve
+from econjax.errors import JumpError as JumpError
 from econjax.errors import ModelError as ModelError
 from econjax.estimation.calibration import calibrate as calibrate
 from econjax.estimation.densities import negative_binomial_log_density as negative_binomial_log_density
@@ -24,6 +32,24 @@ from econjax.files.life_tables import read_life_table as read_life_table
 from econjax.files.moments import read_moments as read_moments
 from econjax.kernels.backends import XLA as XLA
 from econjax.kernels.backends import Pallas as Pallas
+from econjax.model.model import Model as Model
+from econjax.model.parameters import by_age as by_age
+from econjax.model.stage import Stage as Stage
+from econjax.numerics.grids import Discrete as Discrete
+from econjax.numerics.grids import Grid as Grid
+from econjax.numerics.grids import Interval as Interval
+from econjax.numerics.grids import linear_grid as linear_grid
+from econjax.numerics.grids import log_grid as log_grid
 from econjax.numerics.interpolation import Cubic as Cubic
 from econjax.numerics.interpolation import Linear as Linear
 from econjax.numerics.interpolation import interpolate as interpolate
+from econjax.numerics.processes import Lottery as Lottery
+from econjax.numerics.processes import Markov as Markov
+from econjax.numerics.processes import Shock as Shock
+from econjax.numerics.processes import lognormal as lognormal
+from econjax.numerics.processes import normal as normal
+from econjax.numerics.processes import rouwenhorst as rouwenhorst
+from econjax.numerics.processes import tauchen as tauchen
+from econjax.numerics.utility import crra as crra
+from econjax.population.distributions import Distribution as Distribution
+from econjax.population.distributions import distribution as distribution

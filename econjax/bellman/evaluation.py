@@ -1,0 +1,222 @@
+"""Reading a solution at any state, by solving the stage again there."""
+
+import functools
+import math
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jaxtyping import Array
+
+from econjax.bellman.choosing import choose
+from econjax.bellman.loops import room_for
+from econjax.bellman.names import holders, refusing_derivatives, unknown
+from econjax.bellman.person import NO_CHOICE, Person, Pick, follow, settle
+from econjax.bellman.points import Points
+from econjax.bellman.replay import Replay, over_options, variable
+from econjax.errors import ModelError, listed, suggest, traced
+from econjax.model.graph import upstream
+from econjax.model.inputs import Context
+from econjax.model.node import Node
+from econjax.model.scope import Place
+from econjax.model.spaces import matches, position_of
+from econjax.numerics.grids import numbers
+
+if TYPE_CHECKING:
+    from econjax.bellman.solution import Solution
+
+_LARGEST_BATCH = 2**20
+
+
+def evaluate(solution: "Solution", name: str, age: Any, given: Mapping[str, Any], odds: bool) -> Array:
+    """A variable, or the probabilities of a choice, broadcast over `age` and the `given` states."""
+    plan = solution.plan
+    if (age is None) != (plan.ages is None):
+        raise ModelError(
+            "The model has no ages, so leave `age` out." if age is not None else "Say at which `age`."
+        )
+    states = {key: numbers(value, f"`{key}`") for key, value in given.items()}
+    ages = numbers(0 if age is None else age, "`age`")
+    try:
+        shape = np.broadcast_shapes(ages.shape, *(x.shape for x in states.values()))
+    except ValueError:
+        shapes = ", ".join(f"`{key}` {x.shape}" for key, x in {"age": ages, **states}.items())
+        raise ModelError(f"These shapes do not broadcast together: {shapes}.") from None
+    labels = plan.ages or (0,)
+    if traced(ages):
+        return _at_traced_ages(solution, name, jnp.broadcast_to(ages, shape), states, odds)
+    for label in np.unique(ages):
+        if label not in labels:
+            raise ModelError(f"The model has no age {label}. Its ages run from {labels[0]} to {labels[-1]}.")
+    states = {key: (jnp if traced(x) else np).broadcast_to(x, shape).ravel() for key, x in states.items()}
+    positions = np.searchsorted(labels, np.broadcast_to(ages, shape).ravel())
+    groups = [np.flatnonzero(positions == position) for position in np.unique(positions)]
+    if not groups:
+        return jnp.zeros(shape, plan.dtype)
+    parts = [
+        _at_one_age(solution, name, int(positions[g[0]]), {k: x[g] for k, x in states.items()}, len(g), odds)
+        for g in groups
+    ]
+    xp = jnp if traced(parts) else np
+    results = xp.concatenate(
+        [xp.asarray(part)[: len(group)] for part, group in zip(parts, groups, strict=True)]
+    )
+    return jnp.asarray(results[np.argsort(np.concatenate(groups))].reshape(*shape, *results.shape[1:]))
+
+
+def _at_traced_ages(
+    solution: "Solution", name: str, ages: Array, states: Mapping[str, Any], odds: bool
+) -> Array:
+    plan = solution.plan
+
+    def one(age: Array, states: dict[str, Array]) -> Array:
+        labels, result = jnp.array(plan.ages), jnp.asarray(jnp.nan, plan.dtype)
+        for k, segment in enumerate(plan.segments):
+            for node in holders(plan, segment, name)[:1]:
+                position = jnp.clip(
+                    jnp.searchsorted(labels, age), segment.positions[0], segment.positions[-1]
+                )
+                read = {n: states[n][None] for n in _wanted(node, name, states)}
+                found = _evaluate(solution, k, node, name.rpartition(".")[2], odds, 1, position, read)[0][0]
+                result = jnp.where(labels[position] == age, found, result)
+        return result
+
+    results = jax.vmap(one)(
+        ages.ravel(), {key: jnp.broadcast_to(x, ages.shape).ravel() for key, x in states.items()}
+    )
+    return results.reshape(*ages.shape, *results.shape[1:])
+
+
+def _wanted(node: Node, name: str, states: Mapping[str, Any]) -> list[str]:
+    """The variables that place a person in a stage. A stage without states needs only those that it reads."""
+    needed = list(node.layout.states)
+    if node.parent:
+        reads = node.used | upstream(node.graph, [name.rpartition(".")[2]])
+        needed = [n for n in node.inherited if n in reads and n not in node.layout.stage.variables]
+    needed += [choice for choice in node.layout.tastes if choice in states]
+    for key in states.keys() - {*needed, *node.inherited}:
+        raise ModelError(
+            f"`{name}` belongs to stage `{node.name}`, which has no state `{key}`. {suggest(key, needed)}"
+        )
+    if absent := [key for key in needed if key not in states]:
+        raise ModelError(f"`{name}` belongs to stage `{node.name}`, so give {listed(absent)} too.")
+    return needed
+
+
+def _at_one_age(
+    solution: "Solution", name: str, position: int, states: dict[str, Any], n: int, odds: bool
+) -> Array:
+    plan = solution.plan
+    k = next(k for k, segment in enumerate(plan.segments) if position in segment.positions)
+    nodes = holders(plan, plan.segments[k], name)
+    if not nodes:
+        if any(holders(plan, segment, name) for segment in plan.segments):
+            raise ModelError(f"No stage that exists at age {(plan.ages or ())[position]} has `{name}`.")
+        raise unknown(plan, name)
+    node, bare = nodes[0], name.rpartition(".")[2]
+    if odds and bare not in node.layout.finite | node.layout.tastes:
+        raise ModelError(f"`{name}` is not a choice from a set or a grid, so it has no probabilities.")
+    states = {key: states[key] for key in _wanted(node, name, states)}
+    # Sizes are rounded up, so that a few compiled programs serve all of them.
+    size = (
+        n
+        if traced(states)
+        else min(
+            max(4 ** math.ceil(math.log(n, 4)), 16), 2 ** math.ceil(math.log2(max(n, 1024))), _LARGEST_BATCH
+        )
+    )
+    parts = []
+    for start in range(0, n, size):
+        batch = {
+            key: x[np.minimum(np.arange(start, start + size), n - 1)].astype(plan.dtype)
+            for key, x in states.items()
+        }
+        result, valid = _evaluate(solution, k, node, bare, odds, size, position, batch)
+        for key, known in {} if traced(valid) else valid.items():
+            if not (known := np.asarray(known)).all():
+                value = batch[key][np.argmin(known)]
+                raise ModelError(
+                    f"`{key}` = {value} is not among that state's values. Give the value, not its position."
+                )
+        parts.append(result)
+    return parts[0] if len(parts) == 1 else jnp.concatenate(parts)
+
+
+def placed(node: Node, context: Context, values: Mapping[str, Array]) -> tuple[Place, dict[str, Array]]:
+    """People at `values`, with finite states put on their nodes, and whether each was close to one."""
+    exact, index, valid = dict(values), {}, {}
+    for name, x in values.items():
+        if name in node.spaces and not node.spaces[name].continuous:
+            space = context.space(node.spaces[name])
+            index[name] = jax.vmap(functools.partial(position_of, space))(lax.stop_gradient(x))
+            exact[name] = space.points[index[name]]
+            valid[name] = matches(x, exact[name])
+    return Place(exact, index), valid
+
+
+@functools.partial(jax.jit, static_argnums=(1, 2, 3, 4, 5))
+def _evaluate(
+    solution: "Solution",
+    segment: int,
+    node: Node,
+    name: str,
+    odds: bool,
+    n: int,
+    position: Any,
+    states: dict[str, Array],
+) -> tuple[Array, dict[str, Array]]:
+    replay = Replay(solution)
+    context = replay.context(segment, position, node)
+    place, valid = placed(node, context, states)
+    taken = {choice: place.index[choice] for choice in node.layout.tastes if choice in states}
+    points = Points.listed(
+        Place(*({k: x[k] for k in x.keys() - taken} for x in (place.values, place.index))), n
+    )
+
+    def at(place: Place, pick: Pick, taken: dict[str, Array]) -> Array:
+        pick = follow(node, context, place, _restricted(node, pick, taken), jnp.ones((), bool), room_for(n))
+        if odds:
+            return probabilities(node, context, name, n, place, pick)
+        if node.layout.tastes:
+            pick = settle(node, context, place, pick, jnp.ones((), bool), room_for(n), ("value",), True)[1]
+        return variable(node, context, place, pick, name, n)
+
+    result = points.map(at, choose(node, context, points, solution.backend)[0], taken)
+    if not odds:
+        result *= replay.known_at(position, node, name)
+    sound = functools.reduce(jnp.logical_and, valid.values(), jnp.full(n, solution.status == 0))
+    result *= jnp.expand_dims(jnp.where(sound, 1, jnp.nan), range(1, result.ndim)).astype(context.plan.dtype)
+    jumps = [
+        c
+        for c in node.layout.finite
+        if name != "value" and c in upstream(node.graph, [name], node.layout.choices)
+    ]
+    return refusing_derivatives(result, solution.parameters, jumps), valid
+
+
+def _restricted(node: Node, pick: Pick, taken: Mapping[str, Array]) -> Pick:
+    """`pick` without the options that differ from the `taken` positions of choices with taste shocks."""
+    sizes = [space.size for space in node.layout.tastes.values()]
+    index = pick.index
+    for choice, position in taken.items():
+        along = np.indices(sizes)[list(node.layout.tastes).index(choice)].ravel()
+        index = jnp.where(along == position, index, NO_CHOICE)
+    return Pick(index, pick.peaks)
+
+
+def probabilities(node: Node, context: Context, choice: str, n: int, place: Place, pick: Pick) -> Array:
+    """The probability of each value of a choice from a set or a grid."""
+    _, pick = settle(node, context, place, pick, jnp.ones((), bool), room_for(n), ("value",), True)
+    taken = over_options(
+        node, pick, lambda option: Person(node, context, place).picking(pick, option).index[choice]
+    )
+    weights = (
+        (pick.index >= 0)[None].astype(context.plan.dtype)
+        if pick.probabilities is None
+        else pick.probabilities
+    )
+    shares = weights @ jax.nn.one_hot(taken, node.spaces[choice].size, dtype=weights.dtype)
+    return jnp.where(weights.sum() > 0, shares, jnp.nan)

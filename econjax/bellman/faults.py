@@ -1,0 +1,126 @@
+"""Checks on a solved stage, made on the device. `diagnosis` puts them into words."""
+
+import functools
+import itertools
+from collections.abc import Iterator
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jaxtyping import Array, Bool, Int
+
+from econjax.bellman.loops import room_for
+from econjax.bellman.person import Person, Pick
+from econjax.bellman.points import Points
+from econjax.model.graph import upstream
+from econjax.model.inputs import Context
+from econjax.model.node import Move, Node
+from econjax.model.scope import Place
+from econjax.model.spaces import matches
+from econjax.numerics.grids import Grid
+
+NONE, BAD_LANDING, ASSUMPTION, NOT_A_NUMBER = range(4)
+
+
+def first_fault(
+    node: Node, context: Context, points: Points, value: Array, pick: Pick, doubt: Array
+) -> Int[Array, "2"]:
+    """The gravest kind of fault among the points, and the flat position of its first case."""
+    context, points, value, pick = lax.stop_gradient((context, points, value, pick))
+    kinds = jnp.where(doubt, ASSUMPTION, NONE)
+    if any(watched(node)):
+        room = room_for(points.size)
+
+        def lands_badly(place: Place, pick: Pick) -> Array:
+            found = bad_landings(Person(node, context, place, room=room), pick)
+            return functools.reduce(jnp.logical_or, (bad for _, _, bad, _ in found))
+
+        kinds = jnp.where(~doubt & points.map(lands_badly, pick) & (value > -jnp.inf), BAD_LANDING, kinds)
+    kinds = jnp.where(value < jnp.inf, kinds, NOT_A_NUMBER).astype(jnp.int8).ravel()
+    worst = kinds.max()
+    first = lax.cond(worst > NONE, lambda: jnp.argmax(kinds).astype(jnp.int32), lambda: jnp.int32(0))
+    return jnp.stack([worst.astype(jnp.int32), first])
+
+
+def watched(node: Node) -> Iterator[tuple[Node, Move, str]]:
+    """The following states that a choice can take below their range, or that can miss their values."""
+    for member in node.family():
+        for move in member.moves:
+            for name, space in move.target.states.items() if move.target else ():
+                if name not in move.indexed and (_steered(member, move, name) or not space.continuous):
+                    yield member, move, name
+
+
+def _steered(node: Node, move: Move, name: str) -> bool:
+    return bool(upstream(node.graph, [move.sources[name]]) & {*node.layout.choices})
+
+
+def bad_landings(person: Person, pick: Pick) -> Iterator[tuple[str, bool, Bool[Array, ""], Array]]:
+    """For each watched state: its name, whether the test is for falling below, the result, and the landing."""
+    node = person.node
+    chooser = person.picking(
+        pick, None if pick.probabilities is None else jnp.argmax(pick.probabilities).astype(jnp.int32)
+    )
+    for member, move, name in watched(node):
+        if member is node:
+            yield from _tests(person, chooser, move, name)
+    for move in node.moves:
+        if (child := move.child) and any(watched(child)):
+
+            def below(outcome: Person, move: Move = move, child: Node = child) -> Array:
+                place = outcome.handed_to(child)
+                found = bad_landings(Person(child, person.context, place), outcome.pick_in(child, place))
+                bad = functools.reduce(jnp.logical_or, (bad for _, _, bad, _ in found))
+                return (bad & outcome.takes(move)).astype(person.context.plan.dtype)
+
+            yield next(watched(child))[2], True, chooser.expectation(below) > 0, jnp.asarray(jnp.nan)
+
+
+def _tests(
+    person: Person, chooser: Person, move: Move, name: str
+) -> Iterator[tuple[str, bool, Array, Array]]:
+    assert move.target is not None
+    node, context, dtype = person.node, person.context, person.context.plan.dtype
+    space = context.space(move.target.states[name], move.crosses)
+    points, source = space.points, move.sources[name]
+    lowest, highest = points.min(), points.max()
+
+    def counts(outcome: Person) -> Array:
+        return jnp.asarray(outcome.takes(move) & (outcome.survival() > 0 if move.crosses else True))
+
+    def landing(chooser: Person) -> Array:
+        def where(outcome: Person) -> Array:
+            return jnp.where(counts(outcome), outcome.real(source), lowest.astype(dtype))
+
+        random = {source, node.selector, ":survival"} & node.random
+        return chooser.expectation(where) if random else where(chooser)
+
+    if not isinstance(space, Grid):
+
+        def misses(outcome: Person) -> Array:
+            value = outcome.real(source)
+            between = (
+                ~(value < lowest)
+                & ~(value > highest)
+                & ~matches(value, points[outcome.landing(move)[name].index])
+            )
+            return (between & counts(outcome)).astype(dtype)
+
+        yield name, False, chooser.expectation(misses) > 0, landing(chooser)
+    if _steered(node, move, name):
+        # "Far" leaves room for rounding and for depreciation at the lowest point.
+        far = (
+            jnp.maximum(jnp.maximum(points[1] - lowest, (highest - lowest) / 50), jnp.abs(lowest) / 2)
+            if isinstance(space, Grid)
+            else 0.5
+        )
+        spaces = node.layout.finite | node.layout.tastes
+        corners = jnp.array(list(itertools.product((0, 1), repeat=len(node.layout.choices))), jnp.int32)
+
+        def at_corner(ends: Array) -> Array:
+            positions = {n: ends[k] * (space.size - 1) for k, (n, space) in enumerate(spaces.items())}
+            return landing(person.choosing(positions).within_bounds(tuple(ends[len(spaces) :].astype(dtype))))
+
+        landed = landing(chooser)
+        fell = landed < lowest - far
+        yield name, True, fell & (jax.vmap(at_corner)(corners) >= lowest).any(), landed

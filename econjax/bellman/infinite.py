@@ -1,0 +1,148 @@
+"""The infinite horizon: a fixed point of one age, differentiated by the implicit function theorem."""
+
+import functools
+from typing import Any, NamedTuple
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jax.flatten_util import ravel_pytree
+from jaxtyping import Array
+
+from econjax.bellman.smoothing import Tables, curvature_of
+from econjax.bellman.sweep import Solved, blank_tables, sweep
+from econjax.display.progress import progress
+from econjax.kernels.backends import Backend
+from econjax.model.inputs import Inputs
+from econjax.model.parameters import Parameters
+from econjax.model.plan import Plan
+from econjax.numerics import fixed_point
+from econjax.numerics.fixed_point import RUNNING, Convergence, Iterate, Operator
+from econjax.numerics.linear import Vector, differentiable_solve
+from econjax.numerics.tables import Table
+
+_SLOPE_SLACK = 100
+"""Slopes are differences of values, so they may be this many times less exact."""
+
+
+class Settings(NamedTuple):
+    plan: Plan
+    backend: Backend | None
+    tolerance: float
+    max_steps: int
+
+
+def _operator(settings: Settings, parameters: Parameters) -> tuple[Operator, Any]:
+    """One age as a map on the flattened tables that people enter it by, and the inverse of flattening."""
+    plan, segment = settings.plan, settings.plan.segments[0]
+    inputs = Inputs(plan, parameters)
+    context, curvature = inputs.at(0), curvature_of(inputs)
+    blank = blank_tables(plan, segment.entries)
+    unflatten = ravel_pytree(blank)[1]
+
+    def entries(solved: dict[str, Solved]) -> Vector:
+        return ravel_pytree({name: solved[name].tables for name in segment.entries})[0]
+
+    @jax.jit  # so that asking for its shapes does not trace it twice
+    def step(x: Vector) -> tuple[Vector, dict[str, Solved]]:
+        solved = sweep(segment, context, unflatten(x), curvature, settings.backend)
+        return entries(solved), solved
+
+    def again(x: Vector, solved: dict[str, Solved]) -> dict[str, Solved]:
+        return sweep(segment, context, unflatten(x), curvature, given=solved)
+
+    def scale(x: Vector) -> Vector:
+        def size(entries: Array, slack: float) -> Array:
+            # A typical entry, by a mean that the huge values beside a pole hardly move.
+            typical = jnp.sqrt(jnp.sqrt(jnp.abs(entries))).mean() ** 4
+            return slack * (jnp.abs(entries) + jnp.where(typical > 0, typical, 1))
+
+        def of(table: Table) -> Table:
+            return Table(size(table.values, 1), jax.tree.map(lambda s: size(s, _SLOPE_SLACK), table.slopes))
+
+        return ravel_pytree(jax.tree.map(of, unflatten(x), is_leaf=lambda t: isinstance(t, Table)))[0]
+
+    marked = {
+        name: tables | {"value": Table(tables["value"].values + 1, tables["value"].slopes)}
+        for name, tables in blank.items()
+    }
+    monotone = not plan.smooth and all(node.layout.additive and not node.expectable for node in plan.nodes())
+    operator = Operator(
+        step, lambda x, solved: entries(again(x, solved)), scale, ravel_pytree(marked)[0] > 0, monotone
+    )
+    return operator, again
+
+
+def _begin(settings: Settings, operator: Operator, start: Tables | None) -> Iterate:
+    plan = settings.plan
+    # Expectations start at 1, where the powers that recursive preferences take of them are finite.
+    tables = blank_tables(plan, plan.segments[0].entries, 1) if start is None else start
+    plain_steps = 0 if operator.monotone or start is not None else 20
+    return fixed_point.begin(operator, ravel_pytree(tables)[0], plain_steps)
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _advance(settings: Settings, parameters: Parameters, state: Iterate) -> Iterate:
+    return fixed_point.advance(
+        _operator(settings, parameters)[0], state, settings.tolerance, settings.max_steps
+    )
+
+
+def stationary_in_steps(
+    settings: Settings, parameters: Parameters, start: Tables | None
+) -> tuple[dict[str, Solved], Convergence]:
+    """`stationary` as a loop on the host, which shows progress and stops on Ctrl-C."""
+    state = jax.jit(lambda p, s: _begin(settings, _operator(settings, p)[0], s))(parameters, start)
+    with progress(None, "solving") as bar:
+        while state.report.outcome == RUNNING:
+            state = _advance(settings, parameters, state)
+            bar.set_postfix(residual=f"{state.report.residual:.1e}", refresh=False)
+            bar.update()
+    return state.by_products, state.report
+
+
+def stationary(
+    settings: Settings, parameters: Parameters, start: Tables | None
+) -> tuple[dict[str, Solved], Convergence]:
+    """Every stage at the fixed point, and how the iteration ended."""
+    return _fixed_point(parameters, lax.stop_gradient(start), settings=settings)[1:]
+
+
+@eqx.filter_custom_jvp
+def _fixed_point(
+    parameters: Parameters, start: Tables | None, *, settings: Settings
+) -> tuple[Vector, dict[str, Solved], Convergence]:
+    operator, _ = _operator(settings, parameters)
+    state = lax.while_loop(
+        lambda state: state.report.outcome == RUNNING,
+        lambda state: fixed_point.advance(operator, state, settings.tolerance, settings.max_steps),
+        _begin(settings, operator, start),
+    )
+    return state.x, state.by_products, state.report
+
+
+@_fixed_point.def_jvp
+def _fixed_point_jvp(primals: Any, tangents: Any, *, settings: Settings) -> tuple[Any, Any]:
+    parameters, start = primals
+    x, solved, report = _fixed_point(parameters, start, settings=settings)
+    operator, _ = _operator(settings, parameters)
+    finite = jnp.isfinite(x)
+    scale = lax.stop_gradient(operator.scale(jnp.where(finite, x, 0)))
+    _, slope = jax.linearize(lambda x: operator.frozen(x, solved), x)
+    _, push = eqx.filter_jvp(
+        lambda p: _operator(settings, p)[0].frozen(x, solved), (parameters,), (tangents[0],)
+    )
+
+    def apply(v: Vector) -> Vector:
+        return v - jnp.where(finite, slope(jnp.where(finite, v * scale, 0)) / scale, 0)
+
+    dx = (
+        jnp.zeros_like(x)
+        if push is None
+        else scale * differentiable_solve(apply, jnp.where(finite, push / scale, 0))
+    )
+    _, moved = eqx.filter_jvp(
+        lambda p, x: _operator(settings, p)[1](x, solved), (parameters, x), (tangents[0], dx)
+    )
+    return (x, solved, report), (dx, moved, jax.tree.map(lambda _: None, report))

@@ -1,0 +1,63 @@
+"""Sums and maxima over a few outcomes, inside the code for one point.
+
+`room` is how many outcomes each point may hold at once. Within it a loop becomes an array axis. Past
+it the loop stays a loop, so memory does not grow with the outcomes and a kernel sees only scalars.
+"""
+
+import functools
+import math
+import operator
+from collections.abc import Callable
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jaxtyping import Array
+
+_UNROLLED = 3
+
+
+def room_for(points: int) -> int:
+    """The room at each of so many points: what fits a CPU's cache, or keeps a GPU busy."""
+    return max(1, (2**17 if jax.default_backend() == "cpu" else 2**24) // max(points, 1))
+
+
+def total(term: Callable[[Array, int], Array], n: int, room: int, dtype: jnp.dtype) -> Array:
+    """The sum of `term(i, room left)` over i < n."""
+    outcomes = jnp.arange(n, dtype=jnp.int32)
+    if 1 < n <= room:
+        return jax.vmap(lambda i: term(i, room // n))(outcomes).sum()
+    if n <= _UNROLLED:
+        return functools.reduce(operator.add, (term(jnp.int32(i), room) for i in range(n)))
+    # Reverse mode would otherwise keep every outcome's intermediate values.
+    one = jax.checkpoint(lambda i: term(i, room), prevent_cse=False)
+    return lax.fori_loop(jnp.int32(0), jnp.int32(n), lambda i, so_far: so_far + one(i), jnp.zeros((), dtype))
+
+
+def unravel(flat: Array, shape: tuple[int, ...]) -> tuple[Array, ...]:
+    """The position on each axis of a row-major index."""
+    strides = (math.prod(shape[k + 1 :]) for k in range(len(shape)))
+    return tuple(
+        lax.rem(lax.div(flat, jnp.int32(stride)), jnp.int32(n)) if len(shape) > 1 else flat
+        for stride, n in zip(strides, shape, strict=True)
+    )
+
+
+def search_here(
+    objective: Callable[..., Array], shape: tuple[int, ...], choices: tuple[int, ...], dtype: jnp.dtype
+) -> tuple[Array, Array]:
+    """What `kernels.search` returns, for use inside another search's objective."""
+
+    def best_at(state: tuple[Array, ...]) -> tuple[Array, Array]:
+        def consider(i: Array, best: tuple[Array, Array]) -> tuple[Array, Array]:
+            value = objective(state, unravel(i, choices))
+            better = (value > best[0]) | jnp.isnan(value)
+            return jnp.where(better, value, best[0]), jnp.where(better, i, best[1])
+
+        n, none = math.prod(choices), (jnp.full((), -jnp.inf, dtype), jnp.int32(-1))
+        return lax.fori_loop(jnp.int32(0), jnp.int32(n), consider, none, unroll=n <= _UNROLLED)
+
+    if not shape:
+        return best_at(())
+    found = jax.vmap(best_at)(unravel(jnp.arange(math.prod(shape), dtype=jnp.int32), shape))
+    return found[0].reshape(shape), found[1].reshape(shape)

@@ -1,0 +1,126 @@
+"""What a method is given, and what it must return."""
+
+import abc
+import dataclasses
+import math
+from collections.abc import Callable
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jaxtyping import Array, Bool
+
+from econjax.bellman.loops import search_here, unravel
+from econjax.bellman.person import NO_CHOICE, NOT_A_NUMBER, Person, Pick
+from econjax.bellman.points import Points
+from econjax.kernels.backends import Backend
+from econjax.kernels.search import search
+from econjax.model.inputs import Context
+from econjax.model.node import Node
+from econjax.model.scope import Place
+from econjax.numerics.peaks import HELD, Peak, attained
+
+
+@dataclasses.dataclass(frozen=True)
+class Problem:
+    """One stage's maximisation at many points. Nothing in it carries derivatives."""
+
+    node: Node
+    context: Context
+    points: Points
+    room: int
+    backend: Backend | None = None
+    nested: bool = False
+    """Whether this runs inside the objective of another stage."""
+
+    @property
+    def choices(self) -> tuple[int, ...]:
+        """The sizes of the choices from grids and sets."""
+        return tuple(space.size for space in self.node.layout.finite.values())
+
+    def person(self, place: Place, room: int | None = None) -> Person:
+        return Person(self.node, self.context, place, room=room or self.room)
+
+    def objective(self, state: tuple[Array, ...], choice: tuple[Array, ...]) -> Array:
+        """The objective at a position among the points, and a position on each axis of `choices`."""
+        positions = dict(zip(self.node.layout.finite, choice, strict=True))
+        return self.person(self.points.at(state), 1).choosing(positions).objective()
+
+    def search(
+        self, objective: Callable[..., Array], shape: tuple[int, ...], choices: tuple[int, ...]
+    ) -> Any:
+        """The best value and flat index over `choices` at each position in `shape`, on the back end."""
+        if self.nested:
+            return search_here(objective, shape, choices, self.context.plan.dtype)
+        return search(objective, shape, choices, backend=self.backend)
+
+    def fixing(self, flat: Array) -> "Problem":
+        """The problem that is left once the choices from grids and sets are made, by their flat index."""
+        positions = dict(zip(self.node.layout.finite, unravel(flat, self.choices), strict=True))
+        chosen = self.person(Place({}, {})).choosing(positions)
+        return dataclasses.replace(self, points=self.points.adding(Place(chosen.known, positions)))
+
+    def over_finite_choices(
+        self, solve: Callable[["Problem"], tuple[tuple[Peak, ...], Array, Array]]
+    ) -> tuple[Pick, Array]:
+        """The best of `solve`'s (peaks, heights, doubts) over every combination of `choices`."""
+
+        def consider(flat: Array, so_far: Any) -> Any:
+            peaks, height, doubt = solve(self.fixing(flat))
+            index = jnp.where(jnp.isnan(height), NOT_A_NUMBER, jnp.where(attained(height), flat, NO_CHOICE))
+            better = (height > so_far[1]) | jnp.isnan(height)
+            best = jax.tree.map(
+                lambda a, b: jnp.where(better, a, b), (Pick(index, peaks), height), so_far[:2]
+            )
+            return *best, doubt | so_far[2]
+
+        zeros = jnp.zeros(self.points.shape, self.context.plan.dtype)
+        nowhere = (Peak(zeros, zeros, jnp.full(zeros.shape, HELD, jnp.int8)),) * len(
+            self.node.layout.intervals
+        )
+        none = Pick(jnp.full(zeros.shape, NO_CHOICE, jnp.int32), nowhere), zeros - jnp.inf, zeros != 0
+        n = math.prod(self.choices)
+        pick, _, doubt = (
+            consider(jnp.int32(0), none)
+            if n == 1
+            else lax.fori_loop(jnp.int32(0), jnp.int32(n), consider, none)
+        )
+        return pick, doubt
+
+
+def found(value: Array, index: Array) -> Pick:
+    """The `Pick` for the result of a search over the choices from grids and sets."""
+    return Pick(
+        jnp.where(jnp.isnan(value), NOT_A_NUMBER, jnp.where(value == -jnp.inf, NO_CHOICE, index)).astype(
+            jnp.int32
+        )
+    )
+
+
+class Method(eqx.Module):
+    """A way to find a stage's maximum. Values, slopes and derivatives follow from where it is."""
+
+    @abc.abstractmethod
+    def maximise(self, problem: Problem) -> tuple[Pick, Bool[Array, "..."] | bool]:
+        """The best choice at each of the problem's points, and where the method's assumption fails."""
+
+    def check(self, node: Node) -> None:
+        """Raise a `ModelError` if the method cannot serve this stage."""
+
+    def describe(self, node: Node) -> str:
+        """What `explain` prints."""
+        return type(self).__name__
+
+    def evaluations(self, node: Node) -> float:
+        """Roughly how often the objective is evaluated for each state."""
+        return node.alternatives
+
+    def assumption(self, node: Node) -> str:
+        """What failed, and the remedy, where `maximise` reports that its assumption fails."""
+        return f"the assumption of {type(self).__name__} fails"
+
+    def meets_edges(self, node: Node) -> bool:
+        """Whether a continuous choice can end on a kink or a `feasible` constraint."""
+        return True

@@ -1,0 +1,132 @@
+"""The interpolants that a stage reads, built from the tables of the stages that follow it."""
+
+import dataclasses
+from collections.abc import Mapping
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jaxtyping import Array
+
+from econjax.bellman.person import Person
+from econjax.bellman.points import Points
+from econjax.model.graph import upstream
+from econjax.model.inputs import Context, Inputs
+from econjax.model.layout import Layout
+from econjax.model.node import Node
+from econjax.model.plan import Plan
+from econjax.numerics.smooth import SmoothTable
+from econjax.numerics.tables import LinearTable, Table
+
+Tables = Mapping[str, Mapping[str, Table]]
+"""For each stage, a table of each variable that its predecessors read."""
+
+
+def axes_of(layout: Layout, context: Context, next_age: bool = False) -> list:
+    """The grid of each of a stage's states, or None where it is finite."""
+    return [context.space(space, next_age) if space.continuous else None for space in layout.states.values()]
+
+
+def looking_ahead(
+    node: Node, context: Context, now: Tables, later: Tables, curvature: Array | None
+) -> Context:
+    """`context` with an interpolant for every move of `node`, and its Markov expectations taken."""
+    plan, tables = context.plan, {}
+    for member in node.family():
+        for move in member.moves:
+            if move.target is None or move.child:
+                continue
+            axes, main = axes_of(move.target, context, move.crosses), main_axis(plan, move.target)
+            tables[move.key] = interpolants = {}
+            for channel in ["value", *sorted(member.expectable)]:
+                table = (later if move.crosses else now)[move.target.name][channel]
+                for name, chain in move.mixed.items():
+                    table = table.expected(
+                        list(move.target.states).index(name), context.space(chain).transition
+                    )
+                if main is None:
+                    interpolants[channel] = LinearTable(table, axes)
+                else:
+                    interpolants[channel] = SmoothTable(
+                        table, axes, main, curvature if channel == "value" else None
+                    )
+    return dataclasses.replace(context, tables=tables)
+
+
+def _spending_choices(node: Node) -> list[str]:
+    felt = upstream(node.graph, [":objective"], node.looking_ahead)
+    return [name for name in node.layout.intervals if name in felt]
+
+
+def main_axis(plan: Plan, layout: Layout) -> int | None:
+    """The state along which a stage's value behaves like a utility function, if values are smooth.
+
+    That is the money: the state that bounds or pays for consumption, or that saving goes into.
+    """
+    if "money" not in plan.memo:
+        scores = {name: dict.fromkeys(stage.states, 0.0) for name, stage in plan.layouts.items()}
+        for node in reversed(list(plan.nodes())):
+            spending = _spending_choices(node)
+            for name in upstream(node.graph, spending) & node.layout.states.keys():
+                scores[node.name][name] = max(scores[node.name][name], 2)
+            for move in node.moves:
+                for name, source in move.sources.items() if move.target else ():
+                    assert move.target is not None
+                    behind = upstream(node.graph, [source], node.layout.choices)
+                    scores[move.target.name][name] += 2 * bool(behind & {*spending[:1]})
+                    for state in behind & node.layout.states.keys():
+                        scores[node.name][state] = max(
+                            scores[node.name][state], scores[move.target.name][name] / 4
+                        )
+        plan.memo["money"] = scores
+    score = plan.memo["money"][layout.name]
+    grids = [
+        (score[n], space.size, k) for k, (n, space) in enumerate(layout.states.items()) if space.continuous
+    ]
+    return max(grids)[2] if plan.smooth and grids else None
+
+
+def curvature_of(inputs: Inputs) -> Array | None:
+    """The risk aversion g of the first reward with a continuous choice, as a hint for interpolation.
+
+    For any u(a + b x) with constant relative risk aversion, u' u''' / u''**2 = 1 + 1 / g.
+    """
+    plan = inputs.plan
+    candidates = (
+        (segment, node)
+        for segment in plan.segments
+        for node in segment.nodes.values()
+        if node.layout.additive
+        and _spending_choices(node)
+        and not upstream(node.graph, ["reward"]) & node.looking_ahead
+    )
+    segment, node = next(candidates, (None, None))
+    if segment is None or node is None or not plan.smooth:
+        return None
+    context, choice = inputs.at(segment.positions[0]), _spending_choices(node)[0]
+    points = Points.product(context, node.layout.states | node.layout.finite | node.layout.tastes)
+    place = points.at(
+        tuple(jnp.int32(n - 1 if k < len(node.layout.states) else n // 2) for k, n in enumerate(points.shape))
+    )
+
+    def reward(share: Array, live: Array | None = None) -> Array:
+        shares = tuple(
+            share if name == choice else jnp.full_like(share, 0.1) for name in node.layout.intervals
+        )
+        return Person(node, context, place, live).within_bounds(shares).real("reward")
+
+    trials = jnp.array([0.5, 0.02, 0.98], plan.dtype)
+    defined = jnp.isfinite(lax.stop_gradient(jax.vmap(reward)(trials)))
+
+    def derivatives(share: Array, order: int) -> tuple[Array, ...]:
+        if not order:
+            return (reward(share, defined.any()),)
+        lower, higher = jax.jvp(lambda x: derivatives(x, order - 1), (share,), (jnp.ones_like(share),))
+        return (*lower, higher[-1])
+
+    _, first, second, third = derivatives(trials[jnp.argmax(defined)], 3)
+    usable = (second < 0) & (first * third > 1.03 * second**2) & (first * third < 11 * second**2)
+    first, second, third = (
+        jnp.where(usable, x, default) for x, default in ((first, 1), (second, 1), (third, 1.5))
+    )
+    return 1 / (first / second * third / second - 1)

@@ -1,0 +1,139 @@
+"""`solve`: from a model and its parameters to a checked solution."""
+
+import functools
+from collections.abc import Mapping
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax.typing import DTypeLike
+from jaxtyping import Array
+
+from econjax.bellman import finite, infinite
+from econjax.bellman.diagnosis import UnsuitedMethod, raise_fault
+from econjax.bellman.infinite import Settings
+from econjax.bellman.size import refuse_if_too_large, rough_work
+from econjax.bellman.smoothing import Tables
+from econjax.bellman.solution import Solution
+from econjax.bellman.sweep import blank_tables
+from econjax.errors import ModelError, traced
+from econjax.kernels.backends import XLA, Backend, Pallas
+from econjax.model.inputs import Inputs
+from econjax.model.model import Model
+from econjax.model.parameters import Parameters
+from econjax.model.plan import Plan, prepare
+from econjax.numerics.fixed_point import Convergence
+
+LONG_WORK = {"cpu": 2e9, "gpu": 1e12}
+"""Past this many evaluations, a solve runs age by age from the host, so that it can be watched."""
+
+
+def solve(
+    model: Model,
+    params: Mapping[str, Any] | None = None,
+    *,
+    backend: Backend | None = None,
+    dtype: DTypeLike | None = None,
+    start: Solution | None = None,
+    tolerance: float | None = None,
+    max_steps: int = 5000,
+) -> Solution:
+    """Solve every stage at every age.
+
+    A concrete call raises a `ModelError` if the answer cannot be trusted. Under `jit` or `vmap` the
+    solution has a non-zero `status` instead, and everything read from it is NaN.
+
+    Args:
+        model: the model.
+        params: numbers, arrays, and values by age. New numbers never recompile.
+        backend: `XLA()` or `Pallas()`. The default is Pallas on a GPU that supports it.
+        dtype: `jnp.float32`, to give up precision for speed on a GPU.
+        start: for the infinite horizon, an earlier solution of the same model to start from.
+        tolerance: for the infinite horizon, the bound on the relative error of values. The default is
+            1e-9, or 1e-4 in float32.
+        max_steps: for the infinite horizon, how many steps to try before giving up.
+    """
+    if not isinstance(backend, XLA | Pallas | None):
+        raise ModelError(f"`backend` takes `ej.XLA()` or `ej.Pallas()`, not {backend!r}.")
+    plan, parameters = prepare(model, params, dtype)
+    if "work" not in plan.memo:
+        refuse_if_too_large(plan)
+        plan.memo["work"] = rough_work(plan) * (1 if plan.ages else 30)
+    tables = None if start is None else _starting_tables(plan, start)
+    settings = Settings(plan, backend, tolerance or (1e-9 if plan.dtype.itemsize == 8 else 1e-4), max_steps)
+    # Inside `jit` even a constant is traced, which tells a concrete call from one with fixed parameters.
+    if plan.memo["work"] < LONG_WORK.get(jax.default_backend(), 1e12) or traced(
+        parameters, tables, jnp.zeros(()) + 0
+    ):
+        solution = _solve(settings, parameters, tables)
+    elif plan.ages:
+        solution = _assemble(settings, parameters, finite.backward_in_steps(plan, parameters, backend), None)
+    else:
+        solution = _assemble(
+            settings, parameters, *infinite.stationary_in_steps(settings, parameters, tables)
+        )
+    if not traced(solution.status) and solution.status.item():
+        try:
+            raise_fault(solution, settings.tolerance)
+        except UnsuitedMethod as fault:
+            model.memo["searched"], model.memo["plans"] = plan.searched | {fault.stage}, {}
+            return solve(
+                model,
+                params,
+                backend=backend,
+                dtype=dtype,
+                start=start,
+                tolerance=tolerance,
+                max_steps=max_steps,
+            )
+    return solution
+
+
+def _starting_tables(plan: Plan, start: Solution) -> Tables:
+    if plan.ages or not isinstance(start, Solution) or start.plan.ages:
+        raise ModelError("`start` takes an earlier solution of a model with an infinite horizon.")
+    if start.plan is not plan:
+        wanted, given = (
+            jax.eval_shape(functools.partial(blank_tables, p, p.segments[0].entries))
+            for p in (plan, start.plan)
+        )
+        if wanted != given:
+            raise ModelError(
+                "`start` solves a model with other stages, grid sizes or precision. Leave it out."
+            )
+    return {name: start.history[0][name].tables for name in plan.segments[0].entries}
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _solve(settings: Settings, parameters: Parameters, start: Tables | None) -> Solution:
+    if settings.plan.ages:
+        return _assemble(
+            settings, parameters, finite.backward(Inputs(settings.plan, parameters), settings.backend), None
+        )
+    return _assemble(settings, parameters, *infinite.stationary(settings, parameters, start))
+
+
+def _assemble(
+    settings: Settings, parameters: Parameters, results: Any, convergence: Convergence | None
+) -> Solution:
+    history = results if convergence is None else (results,)
+    faults = [stage.fault for solved in history for stage in solved.values()]
+    return Solution(
+        settings.plan,
+        settings.backend,
+        parameters,
+        history,
+        convergence,
+        _status(settings.plan, parameters, faults, convergence),
+    )
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _status(
+    plan: Plan, parameters: Parameters, faults: list[Array], convergence: Convergence | None
+) -> Array:
+    failures = [~Inputs(plan, parameters).sound, *((fault[..., 0] > 0).any() for fault in faults)]
+    failures += [jnp.isnan(x).any() for x in parameters.shared.values()]
+    return (
+        jnp.array([*failures, convergence is not None and convergence.outcome != 0]).any().astype(jnp.int32)
+    )

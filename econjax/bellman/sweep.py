@@ -1,0 +1,126 @@
+"""One age of backward induction: every stage, from the last to the first."""
+
+from collections.abc import Mapping
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jax.ad_checkpoint import checkpoint_name
+from jaxtyping import Array, Int
+
+from econjax.bellman.choosing import choose, method_of
+from econjax.bellman.faults import first_fault
+from econjax.bellman.loops import room_for
+from econjax.bellman.person import Pick, follow, n_options, settle
+from econjax.bellman.points import Points
+from econjax.bellman.smoothing import Tables, axes_of, looking_ahead
+from econjax.kernels.backends import Backend
+from econjax.model.inputs import Context
+from econjax.model.node import Node
+from econjax.model.plan import Plan, Segment
+from econjax.model.scope import Place
+from econjax.numerics.smooth import with_finite_slopes
+from econjax.numerics.tables import Table
+
+SEARCHED = "econjax_search"
+"""Names the results of searches, which reverse mode keeps instead of searching again."""
+
+
+class Solved(eqx.Module):
+    """One stage at one age."""
+
+    tables: dict[str, Table]
+    pick: Pick
+    fault: Int[Array, "2"]
+
+
+def sweep(
+    segment: Segment,
+    context: Context,
+    later: Tables,
+    curvature: Array | None,
+    backend: Backend | None = None,
+    *,
+    given: Mapping[str, Solved] | None = None,
+) -> dict[str, Solved]:
+    """Solve every stage of one age, from the tables of the next.
+
+    With `given`, an earlier result for the same inputs, nothing is searched or checked again. That
+    is all that derivatives need.
+    """
+    solved: dict[str, Solved] = {}
+    for node in reversed(segment.nodes.values()):
+        ahead = looking_ahead(node, context, tables_of(solved), later, curvature)
+        points = Points.product(context, node.layout.states)
+        if given is not None:
+            solved[node.name] = Solved(
+                *tabulate(node, ahead, points, given[node.name].pick), given[node.name].fault
+            )
+            continue
+        pick, doubt = choose(node, ahead, points, backend)
+        tables, pick = tabulate(node, ahead, points, checkpoint_name(pick, SEARCHED))
+        solved[node.name] = Solved(
+            tables, pick, first_fault(node, ahead, points, tables["value"].values, pick, doubt)
+        )
+    return solved
+
+
+def tables_of(solved: Mapping[str, Solved]) -> dict[str, dict[str, Table]]:
+    return {name: stage.tables for name, stage in solved.items()}
+
+
+def sloped_states(plan: Plan, stage: str) -> list[str]:
+    """The states along which a stage hands back slopes."""
+    states = plan.layouts[stage].states
+    return [name for name, space in states.items() if space.continuous and plan.smooth and plan.continuous]
+
+
+def blank_tables(plan: Plan, stages: tuple[str, ...], expected: float = 0) -> dict[str, dict[str, Table]]:
+    """Tables with no value in them, as after the last age."""
+
+    def table(stage: str, level: float) -> Table:
+        layout, sloped = plan.layouts[stage], sloped_states(plan, stage)
+        zeros = jnp.zeros(layout.shape, plan.dtype)
+        return Table(
+            zeros + level,
+            tuple(zeros if name in sloped else None for name in layout.states) if sloped else (),
+        )
+
+    return {s: {c: table(s, 0 if c == "value" else expected) for c in plan.channels[s]} for s in stages}
+
+
+def tabulate(node: Node, context: Context, points: Points, pick: Pick) -> tuple[dict[str, Table], Pick]:
+    """The values and slopes that `pick` gives, and `pick` with its derivatives."""
+    channels, sloped = context.plan.channels[node.name], sloped_states(context.plan, node.name)
+    room, live = room_for(points.size * n_options(node)), jnp.ones((), bool)
+    edges = method_of(node, context)[0].meets_edges(node)
+    # By the envelope theorem, slopes need no response of the choice, except on an edge.
+    envelope = not edges and channels == ("value",)
+
+    def at(place: Place, pick: Pick) -> tuple[dict[str, Array], dict[str, list[Array]], Pick]:
+        if envelope:
+            pick = follow(node, context, place, pick, live, room, edges=False)
+
+        def values(states: list[Array]) -> tuple[dict[str, Array], tuple[dict[str, Array], Pick]]:
+            moved = Place(place.values | dict(zip(sloped, states, strict=True)), place.index)
+            results = settle(node, context, moved, pick, live, room, channels, envelope)
+            return results[0], results
+
+        states = [place.values[name] for name in sloped]
+        if len(sloped) == 1:
+            _, slope, (levels, followed) = jax.jvp(
+                values, (states,), ([jnp.ones_like(states[0])],), has_aux=True
+            )
+            return levels, {channel: [x] for channel, x in slope.items()}, followed
+        slopes, (levels, followed) = jax.jacfwd(values, has_aux=True)(states) if sloped else values([])
+        return levels, slopes if sloped else {}, followed
+
+    levels, slopes, pick = points.map(at, pick)
+    if not sloped:
+        return {channel: Table(levels[channel]) for channel in channels}, pick
+    tables = {}
+    for channel in channels:
+        along = dict(zip(sloped, slopes[channel], strict=True))
+        table = Table(levels[channel], tuple(map(along.get, node.layout.states)))
+        tables[channel] = with_finite_slopes(table, axes_of(node.layout, context))
+    return tables, pick

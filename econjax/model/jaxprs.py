@@ -1,0 +1,48 @@
+"""What a traced function's operations reveal about it."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax.extend import core
+from jaxtyping import Array
+
+
+def reads_argument(function: Callable[..., Any], *args: Any) -> list[bool]:
+    """For each leaf of `args`, whether any operation leads from it to the result."""
+    jaxpr = jax.make_jaxpr(function)(*args).jaxpr
+    needed = {v for v in jaxpr.outvars if not isinstance(v, core.Literal)}
+    for equation in reversed(jaxpr.eqns):
+        if needed.intersection(equation.outvars):
+            needed.update(v for v in equation.invars if not isinstance(v, core.Literal))
+    return [v in needed for v in jaxpr.invars]
+
+
+def margin(condition: Callable[..., Any], *args: Any) -> Array:
+    """By how much a condition holds: `a >= b` has the margin a - b, which has a derivative."""
+    traced = jax.make_jaxpr(condition)(*args)
+    equations = traced.jaxpr.eqns
+    # Run the function with every intermediate value as an output.
+    every = [v for equation in equations for v in equation.outvars if type(v) is core.Var]
+    leaves = jax.tree.leaves(args)
+    exposed = traced.jaxpr.replace(outvars=every)
+    values = dict(zip(every, jax.core.eval_jaxpr(exposed, traced.consts, *leaves), strict=True))
+    values |= dict(
+        zip([*traced.jaxpr.constvars, *traced.jaxpr.invars], [*traced.consts, *leaves], strict=True)
+    )
+    sources = {v: equation for equation in equations for v in equation.outvars}
+
+    def value(v: Any) -> Any:
+        return v.val if isinstance(v, core.Literal) else values[v]
+
+    def of(v: Any) -> Array:
+        equation = None if isinstance(v, core.Literal) else sources.get(v)
+        name, inputs = (equation.primitive.name, equation.invars) if equation else ("", [])
+        if name in ("ge", "gt", "le", "lt"):
+            return (1.0 if name[0] == "g" else -1.0) * (value(inputs[0]) - value(inputs[1]))
+        if name in ("and", "or"):
+            return (jnp.minimum if name == "and" else jnp.maximum)(*map(of, inputs))
+        return -of(inputs[0]) if name == "not" else jnp.where(value(v), 1.0, -1.0)
+
+    return of(traced.jaxpr.outvars[0])

@@ -1,0 +1,229 @@
+"""The variables of one person in one stage, computed when they are first read."""
+
+import copy
+import functools
+from collections.abc import Mapping
+from typing import Any, Self
+
+import equinox as eqx
+import jax.numpy as jnp
+from jax import lax
+from jaxtyping import Array, Bool, Float
+
+from econjax.errors import ModelError
+from econjax.kernels.axes import read
+from econjax.model import jaxprs, spaces
+from econjax.model.inputs import Context
+from econjax.model.node import Draw, Move, Node
+from econjax.model.rules import Rule
+from econjax.numerics.processes import proper
+from econjax.numerics.tables import Coordinate
+
+_LARGEST_GUARDED = 32
+"""Guarding an array copies its derivative for every point, so large tables go unguarded."""
+
+
+class Place(eqx.Module):
+    """Values of variables, and the positions of those that are known to lie on their own nodes."""
+
+    values: dict[str, Array]
+    index: dict[str, Array]
+
+
+class Scope:
+    """Evaluates a stage's rules at one point.
+
+    `live` says whether the result will count. Where it will not, each rule's inputs are cut off from
+    derivatives and its output is replaced, so a NaN there cannot leak out in either mode. A scope that
+    is never differentiated in reverse passes None and skips that work.
+    """
+
+    def __init__(self, node: Node, context: Context, place: Place, live: Bool[Array, ""] | None = None):
+        self.node, self.context, self.live = node, context, live
+        self.known: dict[str, Any] = dict(place.values)
+        self.index = dict(place.index)
+
+    def __getitem__(self, name: str) -> Any:
+        if name not in self.known:
+            self.known[name] = self.compute(name)
+        return self.known[name]
+
+    def compute(self, name: str) -> Any:
+        rule = self.node.rules.get(name)
+        if rule is None:
+            return self.context.params[name]
+        result = self.apply(rule)
+        if name.startswith((":", "next_")) or name in ("reward", "value"):
+            return result if name.startswith(":odds") else self.scalar(result, rule)
+        return result
+
+    def arguments(self, rule: Rule) -> dict[str, Any]:
+        present = (self.known, self.node.graph, self.context.params)
+        return {a: self[a] for a in rule.arguments if a not in rule.optional or any(a in p for p in present)}
+
+    def apply(self, rule: Rule) -> Any:
+        """The result of `rule` at this point."""
+        if rule.alias:
+            return self[rule.alias]
+        result = rule({name: self.guarded(value) for name, value in self.arguments(rule).items()})
+        if result is None:
+            raise ModelError(f"{rule.label[0].upper()}{rule.label[1:]} returns nothing. Add a `return`.")
+        if isinstance(result, list):
+            result = jnp.stack(result)
+        result = spaces.cast(result, self.context.plan.dtype)
+        if self.live is None or not rule.arguments or not eqx.is_inexact_array(result):
+            return result
+        return jnp.where(self.live, result, 1)
+
+    def guarded(self, value: Any) -> Any:
+        if self.live is None or not eqx.is_inexact_array(value) or value.size > _LARGEST_GUARDED:
+            return value
+        return jnp.where(self.live, value, lax.stop_gradient(value))
+
+    def scalar(self, result: Any, rule: Rule) -> Array:
+        if isinstance(result, tuple) or getattr(result, "shape", None) != ():
+            shape = (
+                (len(result),)
+                if isinstance(result, tuple)
+                else getattr(result, "shape", type(result).__name__)
+            )
+            raise ModelError(
+                f"{rule.label[0].upper()}{rule.label[1:]} must give one number, but gives {shape}. If a parameter "
+                "varies with age, pass it as `ej.by_age(values, first_age=...)`; if it is a table, index it."
+            )
+        return result
+
+    def real(self, name: str) -> Float[Array, ""]:
+        """A variable as a floating-point number."""
+        return self[name].astype(self.context.plan.dtype)
+
+    def given(
+        self, values: Mapping[str, Any] = {}, index: Mapping[str, Array] = {}, live: Any = True
+    ) -> Self:
+        """A copy that also knows `values`, and counts only where `live` holds as well."""
+        scope = copy.copy(self)
+        scope.known, scope.index = self.known | dict(values), self.index | dict(index)
+        if self.live is not None and live is not True:
+            scope.live = self.live & live
+        return scope
+
+    def choosing(self, positions: Mapping[str, Array]) -> Self:
+        """A copy in which choices from grids and sets take the entries at `positions`."""
+        spaces = self.node.spaces
+        return self.given(
+            {n: read(self.context.space(spaces[n]).points, i) for n, i in positions.items()}, positions
+        )
+
+    def within_bounds(self, shares: tuple[Array, ...]) -> Self:
+        """A copy in which each `Interval` choice lies a share of the way between its bounds."""
+        scope = self
+        for name, share in zip(self.node.layout.intervals, shares, strict=True):
+            scope = scope.given({name: (1 - share) * scope[f":lo:{name}"] + share * scope[f":hi:{name}"]})
+        return scope
+
+    def feasible(self) -> Bool[Array, ""]:
+        """Whether every condition holds, and no `Interval` is empty."""
+        holds = [jnp.ones((), bool)]
+        for key in self.node.layout.conditions:
+            if self[key].dtype != bool:
+                label = self.node.rules[key].label
+                raise ModelError(
+                    f"{label[0].upper()}{label[1:]} must give true or false, as `savings >= 0` does."
+                )
+            holds.append(self[key])
+        for name in self.node.layout.intervals:
+            lo, hi = self.real(f":lo:{name}"), self.real(f":hi:{name}")
+            holds.append(~(lo - hi > 8 * jnp.finfo(lo.dtype).eps * (1 + jnp.abs(lo))))
+        return functools.reduce(jnp.logical_and, holds)
+
+    def violation(self) -> Float[Array, ""]:
+        """How far the conditions are from holding, as a function with a derivative."""
+        total = jnp.zeros((), self.context.plan.dtype)
+        for key in self.node.layout.conditions:
+            rule = self.node.rules[key]
+            rule = self.node.rules.get(self.node.original(key), rule)
+            margin = jaxprs.margin(rule, self.arguments(rule)).astype(total.dtype)
+            total -= jnp.where(self[key] | jnp.isnan(margin), 0, margin)
+        return total
+
+    def odds(self, draw: Draw) -> Float[Array, " outcomes"]:
+        """The probability of each outcome of a draw. Invalid ones come back as NaN."""
+        name = draw.names[0]
+        if draw.chain:
+            return read(self.context.space(draw.chain).transition, self.position(name[5:]))
+        if draw.kind == "shock" and draw.space:
+            return self.context.space(draw.space).probabilities
+        odds, label = self[f":odds:{name}"], self.node.rules[f":odds:{name}"].label
+        if draw.space is None:
+            spaces.check_form(odds, "shock", label, len(draw.names))
+            odds = odds.probabilities
+        odds = jnp.asarray(odds, self.context.plan.dtype)
+        if draw.space and odds.shape != (draw.space.size,):
+            raise ModelError(
+                f"{label[0].upper()}{label[1:]} must give {draw.space.size} probabilities, not {odds.shape}."
+            )
+        return odds + jnp.where(proper(odds) | (False if self.live is None else ~self.live), 0, jnp.nan)
+
+    def drawing(self, draw: Draw, outcome: Array, live: Any = True) -> Self:
+        """A copy in which a draw has come out as `outcome`."""
+        name = draw.names[0]
+        if draw.kind != "shock":
+            assert draw.space is not None
+            space = self.context.space(draw.space, any(move.crosses for move in self.node.moves))
+            return self.given({name: read(space.points, outcome)}, {name: outcome}, live)
+        nodes = (self.context.space(draw.space) if draw.space else self[f":odds:{name}"]).nodes
+        columns = [nodes] if nodes.ndim == 1 else list(nodes.T)
+        return self.given(
+            {n: read(column, outcome) for n, column in zip(draw.names, columns, strict=True)}, live=live
+        )
+
+    def position(self, name: str) -> Array:
+        """The index of a variable from a finite space."""
+        if name in self.index:
+            return self.index[name]
+        return spaces.position_of(self.context.space(self.node.spaces[name]), self[name])
+
+    def takes(self, move: Move) -> Any:
+        """Whether the person leaves by `move`."""
+        return True if self.node.selector is None else self[self.node.selector] == move.when
+
+    def survival(self) -> Float[Array, ""]:
+        """The probability of reaching the next age. One that is no probability comes back as NaN."""
+        survival = self.real(":survival")
+        if self.node.rules[":survival"].constant != 1:
+            survival += jnp.where((survival >= 0) & (survival <= 1 + 1e-12), 0, jnp.nan).astype(
+                survival.dtype
+            )
+        return survival if self.context.last is None else jnp.where(self.context.last, 0, survival)
+
+    def landing(self, move: Move) -> dict[str, Coordinate]:
+        """Where a move ends among the following stage's states, before Markov states on its table move."""
+        assert move.target is not None
+        point = {}
+        for name, space in move.target.states.items():
+            value, index = self[move.sources[name]], self.index.get(move.indexed.get(name, ""))
+            if space.continuous:
+                value = value.astype(self.context.plan.dtype)
+            elif name in move.mixed:
+                index = self.position(name)
+            elif index is None:
+                index = spaces.position_of(self.context.space(space, move.crosses), value * 1)
+            point[name] = Coordinate(value, index)
+        return point
+
+    def handed_to(self, child: Node) -> Place:
+        """The variables that a following stage without states starts from."""
+        sources = {n: s for n, s in child.inherited.items() if n not in child.layout.stage.variables}
+        return Place(
+            {name: self[source] for name, source in sources.items()},
+            {name: self.index[source] for name, source in sources.items() if source in self.index},
+        )
+
+    def bequest(self) -> Float[Array, ""]:
+        """The value of dying with the next states."""
+        node, rule = self.node, self.node.model.bequest
+        kept = {name: self.known[name] for name in node.primitives if name in self.known}
+        kept |= {n: self[n] for n in node.graph[":bequest"] if n.startswith("next_")}
+        kept |= {name: self[f"next_{name}"] for name in node.bequest_reads & node.next_states}
+        heir = Scope(node, self.context, Place(kept, {}), self.live)
+        return heir.scalar(heir.apply(rule), rule).astype(self.context.plan.dtype)

@@ -1,0 +1,125 @@
+"""Fixed points of a Bellman operator, by Newton steps that fall back on plain ones."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jaxtyping import Array
+
+from econjax.numerics.linear import Vector, solve_linear
+
+CONVERGED, RUNNING, OUT_OF_STEPS, UNDISCOUNTED, ROUNDING, NOT_A_NUMBER = range(6)
+
+
+class Convergence(NamedTuple):
+    """How an infinite horizon ended. `error` bounds the relative distance to the true fixed point."""
+
+    outcome: Array
+    steps: Array
+    residual: Array
+    error: Array
+    discount: Array
+    """The largest share of a constant added to all values that one step hands on."""
+
+
+class Iterate(NamedTuple):
+    x: Vector
+    by_products: Any
+    report: Convergence
+    retreat: Vector
+    """Where a plain step would have gone, in case the last Newton step turns out badly."""
+    bar: Array
+    """The residual that the last Newton step must stay under, or infinity after a plain step."""
+    wait: Array
+    patience: Array
+
+
+class Operator(NamedTuple):
+    """A map x -> T(x) that makes choices on the way. Entries may be infinite, and then stay fixed."""
+
+    step: Callable[[Vector], tuple[Vector, Any]]
+    """T(x), and its by-products."""
+    frozen: Callable[[Vector, Any], Vector]
+    """T(x) with the choices in the by-products, for differentiating."""
+    scale: Callable[[Vector], Vector]
+    """The size against which each entry's error is measured."""
+    is_value: Vector
+    monotone: bool
+    """Whether Newton's method is policy iteration, which converges from anywhere."""
+
+
+def begin(operator: Operator, x: Vector, plain_steps: Array | int) -> Iterate:
+    """The state from which `advance` starts."""
+    unknown = jnp.full((), jnp.inf, x.dtype)
+    by_products = jax.tree.map(jnp.zeros_like, jax.eval_shape(operator.step, x)[1])
+    report = Convergence(jnp.int32(RUNNING), jnp.int32(0), unknown, unknown, jnp.zeros_like(unknown))
+    return Iterate(x, by_products, report, x, unknown, jnp.int32(plain_steps), jnp.int32(8))
+
+
+def advance(operator: Operator, state: Iterate, tolerance: float, max_steps: int) -> Iterate:
+    """One step. A Newton step's length is the error of `x`, and stopping rests on that."""
+    x, eps = state.x, jnp.finfo(state.x.dtype).eps
+    y, by_products = operator.step(x)
+    finite = jnp.isfinite(x) & jnp.isfinite(y)
+    scale = operator.scale(jnp.where(finite, y, 0))
+    gap = jnp.where(finite, (y - x) / scale, 0)
+    residual = jnp.abs(gap).max()
+    broken, steady = jnp.isnan(y).any(), (jnp.isinf(x) == jnp.isinf(y)).all()
+    after_newton = state.bar < jnp.inf
+    misstep = after_newton & (broken | ~steady | (residual > state.bar))
+
+    def newton() -> tuple[Vector, Array, Array, Array]:
+        _, slope = jax.linearize(lambda x: operator.frozen(x, by_products), x)
+
+        def apply(v: Vector) -> Vector:
+            return v - jnp.where(finite, slope(jnp.where(finite, v * scale, 0)) / scale, 0)
+
+        counted = finite & operator.is_value
+        ones = jnp.where(counted, 1 / scale, 0)
+        handed = 1 - apply(ones) * scale
+        discount = jnp.where(counted, handed, 0).max()
+        endless = counted.any() & (jnp.where(counted, handed, 1).min() >= 1 - 4 * eps)
+        bounded = discount < 1 - 1e3 * eps
+        lifetime = 1 / jnp.where(bounded, 1 - discount, 1e-3)
+        close = bounded & (10 * lifetime * residual <= tolerance)
+        accuracy = jnp.maximum(jnp.minimum(residual, 1e-2 / lifetime), eps**0.6)
+        step = solve_linear(apply, jnp.where(close | endless, 0, gap), accuracy)
+        error = jnp.where(close, lifetime * residual, jnp.abs(step).max())
+
+        def lifetimes() -> Array:
+            # Some states discount and others do not. Values are finite if every lifetime is positive.
+            lengths = jnp.where(counted, solve_linear(apply, ones, 1e-6) * scale, 1)
+            return jnp.where(lengths.min() > 0, lengths.max(), jnp.inf)
+
+        lifetime = lax.cond(~bounded & ~endless & (error <= tolerance), lifetimes, lambda: lifetime)
+        outcome = jnp.select(
+            [endless | (lifetime == jnp.inf), eps * lifetime > tolerance, error <= tolerance],
+            [UNDISCOUNTED, ROUNDING, CONVERGED],
+            RUNNING,
+        )
+        return step, jnp.maximum(error, eps * lifetime), discount, outcome.astype(jnp.int32)
+
+    def plain() -> tuple[Vector, Array, Array, Array]:
+        return gap, state.report.error, state.report.discount, jnp.int32(RUNNING)
+
+    tried = steady & ~broken & ~misstep & (state.wait <= 0)
+    step, error, discount, outcome = lax.cond(tried, newton, plain)
+    taken = tried & jnp.isfinite(step).all()
+    failed = misstep | (tried & ~taken)
+    steps = state.report.steps + 1
+    outcome = jnp.where(broken & ~after_newton, NOT_A_NUMBER, outcome)
+    outcome = jnp.where((outcome == RUNNING) & (steps >= max_steps), OUT_OF_STEPS, outcome)
+    following = jnp.where(misstep, state.retreat, jnp.where(taken & finite, x + step * scale, y))
+    # Newton steps that make no headway, as when choices cycle, also hand over to plain ones.
+    stuck = taken & (state.wait < -(200 if operator.monotone else 20))
+    return Iterate(
+        jnp.where(outcome == RUNNING, following, x),
+        by_products,
+        Convergence(outcome, steps, residual, error, discount),
+        y,
+        jnp.where(taken, 1 / eps if operator.monotone else 10 * residual + tolerance, jnp.inf),
+        jnp.where(failed | stuck, state.patience, state.wait - 1),
+        jnp.where(failed | stuck, 2 * state.patience, state.patience),
+    )

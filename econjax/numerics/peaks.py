@@ -1,0 +1,199 @@
+"""Climbing to a local maximum on [0, 1], and the derivative of where it lies."""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jax.typing import DTypeLike
+from jaxtyping import Array, Float, Int
+
+HELD, SMOOTH, EDGE, NOTCH = range(4)
+"""A peak is held at a bound, has a zero slope, sits on a kink or a constraint, or tops a jump."""
+
+
+class Peak(eqx.Module):
+    """A local maximum at `share`. Beside an edge, `share + gap` is a point on its other side."""
+
+    share: Float[Array, ""]
+    gap: Float[Array, ""]
+    kind: Int[Array, ""]
+
+
+def penalty(dtype: DTypeLike) -> float:
+    """The height of an infeasible point is -penalty * (1 + violation), so climbing leads back inside."""
+    return 1e100 if jnp.dtype(dtype).itemsize == 8 else 1e18
+
+
+def attained(height: Array) -> Array:
+    """Whether `height` belongs to a feasible point with a finite objective."""
+    return height > -penalty(height.dtype) / 2
+
+
+class _Probe(NamedTuple):
+    at: Array
+    height: Array
+    slope: Array
+
+
+class _Climb(NamedTuple):
+    near: _Probe  # the last point from which the way is still uphill
+    far: _Probe  # the first point known to be past the peak, or NaN
+    last: _Probe
+    trial: Array
+    radius: Array
+    strides: tuple[Array, Array]
+    kind: Array  # -1 until the peak is found
+    steps: Array
+
+
+def climb(height: Callable[[Array], Array], start: Array, radius: Array) -> tuple[Peak, Array]:
+    """The peak of `height` uphill from `start`, and its height.
+
+    Secant steps on the slope stay within `radius`, which doubles, until they bracket the peak. Inside
+    the bracket they give way to bisection when they are slow, so kinks and jumps are found too.
+    """
+    eps = float(jnp.finfo(start.dtype).eps)
+
+    def step(state: _Climb) -> _Climb:
+        first = state.steps == 0
+        new = _Probe(state.trial, *jax.jvp(height, (state.trial,), (jnp.ones_like(start),)))
+        inward = jnp.where(new.at < 0.5, jnp.inf, -jnp.inf)
+        new = new._replace(slope=jnp.where(jnp.isnan(new.slope), inward, new.slope))
+        near, last = state.near, state.last
+        way = jnp.sign(jnp.where(first, new.slope, near.slope))
+        bend = (new.slope - last.slope) / (new.at - last.at)
+        slack = eps**0.6 * (jnp.abs(near.height) + jnp.where(attained(new.height), jnp.abs(bend), 0))
+        passed = ~first & ((new.slope * way <= 0) | ~(new.height >= near.height - jnp.fmin(slack, 1 / eps)))
+        near, far = _either(passed, near, new), _either(passed, new, state.far)
+
+        root = new.at - new.slope / bend
+        concave = (bend < 0) & jnp.isfinite(bend) & attained(new.height) & attained(last.height)
+        scale = jnp.maximum(jnp.minimum(new.at, 1 - new.at), eps**0.375)
+        stride, miss = jnp.abs(new.at - last.at), jnp.minimum(jnp.abs(root - new.at), jnp.abs(root - last.at))
+        found = (
+            concave
+            & (miss <= jnp.minimum(eps**0.44 * scale, stride / 100))
+            & (stride <= 30 * eps**0.25 * scale)
+        )
+        found &= (root >= 0) & (root <= 1)
+
+        ahead = concave & ((root - near.at) * way > 0)
+        inside = ahead & ((far.at - root) * way > 0) & (jnp.abs(root - new.at) < state.strides[0] / 2)
+        reach = jnp.where(ahead, jnp.minimum(jnp.abs(root - near.at), state.radius), state.radius)
+        reach = jnp.where(first, eps**0.25 * scale, reach)
+        bracketed = ~jnp.isnan(far.at)
+        trial = jnp.where(
+            bracketed, jnp.where(inside, root, (near.at + far.at) / 2), jnp.clip(near.at + way * reach, 0, 1)
+        )
+        held = (~bracketed & (trial == near.at)) | ~(near.height > -jnp.inf)
+        closed = (jnp.abs(far.at - near.at) <= eps**0.7) | (state.steps >= 200)
+        level = (new.slope == 0) & (new.height >= near.height) & (new.at > 0) & (new.at < 1)
+        kind = jnp.where(found | level, SMOOTH, jnp.where(held, HELD, jnp.where(closed, EDGE, -1)))
+        return _Climb(
+            near,
+            far,
+            new,
+            jnp.where(level, new.at, jnp.where(found, root, trial)),
+            jnp.where(reach >= state.radius, 2 * state.radius, state.radius),
+            (state.strides[1], jnp.where(bracketed, jnp.abs(trial - new.at), 2)),
+            kind.astype(jnp.int8),
+            state.steps + 1,
+        )
+
+    zero = jnp.zeros_like(start)
+    unknown = _Probe(zero + jnp.nan, zero + jnp.nan, zero + jnp.nan)
+    begin = _Climb(
+        unknown, unknown, unknown, start, zero + radius, (zero + 2, zero + 2), jnp.int8(-1), jnp.int32(0)
+    )
+    end = lax.while_loop(lambda state: state.kind < 0, step, begin)
+    best = _either((end.kind == EDGE) & (end.far.height > end.near.height), end.far, end.near)
+    both = attained(end.near.height) & attained(end.far.height)
+    steep = jnp.abs(end.near.slope) + jnp.abs(end.far.slope) + jnp.abs(best.height)
+    notch = both & (jnp.abs(end.near.height - end.far.height) > eps**0.5 * steep)
+    cliff = ~jnp.isfinite(end.far.height + end.far.slope + end.near.slope)
+    kind = jnp.where(end.kind == EDGE, jnp.where(cliff, HELD, jnp.where(notch, NOTCH, EDGE)), end.kind)
+    smooth = end.kind == SMOOTH
+    gap = jnp.where(kind == EDGE, end.near.at + end.far.at - 2 * best.at, 0)
+    top = jnp.where(smooth, jnp.fmax(end.last.height, best.height), best.height)
+    return Peak(jnp.where(smooth, end.trial, best.at), gap, kind.astype(jnp.int8)), top
+
+
+def _either(condition: Array, yes: _Probe, no: _Probe) -> _Probe:
+    return _Probe(*(jnp.where(condition, a, b) for a, b in zip(yes, no, strict=True)))
+
+
+Height = Callable[[tuple[Array, ...], Any], Array]
+"""A function of some shares and of a pytree that holds every array it reads."""
+
+
+def climb_all(
+    height: Height, starts: Sequence[Array], radius: Array, args: Any
+) -> tuple[tuple[Peak, ...], Array]:
+    """A peak in several shares: each climbs on the best that the later ones can do."""
+    if len(starts) == 1:
+        peak, top = climb(lambda share: height((share,), args), starts[0], radius)
+        return (peak,), top
+    inner = functools.partial(_given_first, height)
+
+    def rest(share: Array) -> tuple[Peak, ...]:
+        return climb_all(inner, starts[1:], radius, (lax.stop_gradient(share), args))[0]
+
+    peak, top = climb(
+        lambda share: _best_of_rest(height, True, (share,), (rest(share), args)), starts[0], radius
+    )
+    return (peak, *rest(peak.share)), top
+
+
+def shares(height: Height, peaks: Sequence[Peak], args: Any, *, edges: bool) -> tuple[Array, ...]:
+    """Where `peaks` lie, with the derivatives in `args`, of every order, that their conditions imply.
+
+    `edges=False` promises that no peak sits on an edge, which saves evaluating its other side.
+    """
+    if len(peaks) == 1:
+        return (_implicit(peaks[0], args, height=height, edges=edges),)
+    outer = functools.partial(_best_of_rest, height, edges)
+    first = _implicit(peaks[0], (tuple(peaks[1:]), args), height=outer, edges=edges)
+    return (first, *shares(functools.partial(_given_first, height), peaks[1:], (first, args), edges=edges))
+
+
+def _given_first(height: Height, rest: tuple[Array, ...], args: Any) -> Array:
+    return height((args[0], *rest), args[1])
+
+
+def _best_of_rest(height: Height, edges: bool, first: tuple[Array, ...], args: Any) -> Array:
+    rest = shares(functools.partial(_given_first, height), args[0], (first[0], args[1]), edges=edges)
+    return height((*first, *rest), args[1])
+
+
+@eqx.filter_custom_jvp
+def _implicit(peak: Peak, args: Any, *, height: Height, edges: bool) -> Array:
+    return peak.share
+
+
+@_implicit.def_jvp
+def _implicit_jvp(primals: Any, tangents: Any, *, height: Height, edges: bool) -> tuple[Array, Array]:
+    peak, args = primals
+    share = _implicit(peak, args, height=height, edges=edges)
+    if not jax.tree.leaves(tangents[1]):
+        return share, jnp.zeros_like(share)
+    moves = (peak.kind == SMOOTH) | (peak.kind == EDGE)
+
+    def condition(at: Array, args: Any) -> Array:
+        if not edges:
+            return jax.jvp(lambda x: height((x,), args), (at,), (jnp.ones_like(at),))[1]
+        sides = jnp.stack([at, at + lax.stop_gradient(peak.gap)])
+        heights, slopes = jax.jvp(jax.vmap(lambda x: height((x,), args)), (sides,), (jnp.ones_like(sides),))
+        return jnp.where(peak.kind == EDGE, heights[0] - heights[1], slopes[0])
+
+    _, own = jax.jvp(lambda x: condition(x, args), (share,), (jnp.ones_like(share),))
+    _, pushed = eqx.filter_jvp(lambda a: condition(share, a), (args,), (tangents[1],))
+    moves &= jnp.isfinite(own) & (own != 0)
+    if pushed is None:
+        return share, jnp.zeros_like(share)
+    # The top of a jump moves with a threshold that no slope reveals, so its derivative is unknown.
+    rate = jnp.where(peak.kind == NOTCH, jnp.nan, -1 / jnp.where(moves, own, 1))
+    return share, jnp.where(moves | (peak.kind == NOTCH), pushed * rate, 0)

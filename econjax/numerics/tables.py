@@ -1,0 +1,102 @@
+"""Functions tabulated on a stage's states, and their linear interpolation.
+
+Inside an expectation, a huge finite number stands in for minus infinity. A weight of zero on it then
+gives zero, in values and in derivatives of either mode, with no test in the hot loop.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import equinox as eqx
+import jax.numpy as jnp
+from jax import lax
+from jax.typing import DTypeLike
+from jaxtyping import Array, Float, Int
+
+from econjax.kernels.axes import Axis, read
+from econjax.kernels.multilinear import multilinear
+
+
+def doom(dtype: DTypeLike) -> float:
+    """The stand-in for minus infinity."""
+    return -1e280 if jnp.dtype(dtype).itemsize == 8 else -1e32
+
+
+def doomed(x: Array) -> Array:
+    """Whether `x` is infinite or holds any share of the stand-in."""
+    return jnp.abs(x) > (1e200 if x.dtype.itemsize == 8 else 1e20)
+
+
+def rounding(dtype: DTypeLike) -> float:
+    """The share of a cell within which a point counts as lying on a node."""
+    return 1e-11 if jnp.dtype(dtype).itemsize == 8 else 2e-5
+
+
+class Coordinate(NamedTuple):
+    """One state of a point: its value, and its position on the axis if it is known to be a node."""
+
+    value: Array
+    index: Int[Array, ""] | None
+
+
+class Table(eqx.Module):
+    """A function's values on a product of axes and, in a smooth model, its slope along each `Grid`."""
+
+    values: Float[Array, "*states"]
+    slopes: tuple[Float[Array, "*states"] | None, ...] = ()
+
+    def expected(self, axis: int, transition: Float[Array, "today tomorrow"]) -> "Table":
+        """The expectation over a Markov state, as a table on today's value of that state."""
+
+        def mix(x: Array) -> Array:
+            return jnp.moveaxis(jnp.tensordot(transition, x, (1, axis), precision="highest"), 0, axis)
+
+        lost = jnp.isinf(self.values)
+        values = jnp.where(
+            mix(lost.astype(transition.dtype)) > 0, -jnp.inf, mix(jnp.where(lost, 0, self.values))
+        )
+        return Table(values, tuple(None if s is None else mix(s) for s in self.slopes))
+
+
+def locate(axis: Axis, x: Array) -> tuple[Array, Array]:
+    """`axis.locate`, with a point that misses a node only by rounding put on it."""
+    cell, share = axis.locate(x)
+    near = rounding(share.dtype)
+    snapped = jnp.where(jnp.abs(share) < near, 0, jnp.where(jnp.abs(share - 1) < near, 1, share))
+    return cell, _with_slope_of(snapped, share)
+
+
+@eqx.filter_custom_jvp
+def _with_slope_of(value: Array, source: Array) -> Array:
+    return value
+
+
+@_with_slope_of.def_jvp
+def _slope_of_source(primals: tuple[Array, Array], tangents: tuple[Array, Array]) -> tuple[Array, Array]:
+    return _with_slope_of(*primals), tangents[1]
+
+
+class LinearTable(eqx.Module):
+    """Multilinear interpolation of a `Table`, extrapolated linearly."""
+
+    values: Float[Array, "*states"]
+    axes: tuple[Axis | None, ...]
+
+    def __init__(self, table: Table, axes: Sequence[Axis | None]):
+        self.values = lax.select(
+            jnp.isinf(table.values), jnp.full_like(table.values, doom(table.values.dtype)), table.values
+        )
+        self.axes = tuple(axes)
+
+    def __call__(self, point: Sequence[Coordinate]) -> Float[Array, ""]:
+        between = {
+            k: locate(axis, at.value)
+            for k, (axis, at) in enumerate(zip(self.axes, point, strict=True))
+            if axis is not None and at.index is None
+        }
+
+        def corner(cells: tuple[Array, ...]) -> Array:
+            found = dict(zip(between, cells, strict=True))
+            return read(self.values, *(found.get(k, at.index) for k, at in enumerate(point)))
+
+        return multilinear(corner, list(between.values())) if between else corner(())

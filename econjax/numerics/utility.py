@@ -1,0 +1,33 @@
+"""Power utility, and the Box-Cox transform that joins it to the logarithm."""
+
+import jax.numpy as jnp
+from jaxtyping import Array, ArrayLike
+
+
+def crra(consumption: ArrayLike, risk_aversion: ArrayLike) -> Array:
+    """c**(1 - g) / (1 - g) for risk aversion g, and log(c) at g = 1.
+
+    Within 1e-6 of g = 1 the constant 1 / (1 - g) is left out, because it would swamp the digits
+    that decide choices. Negative consumption gives NaN.
+
+    >>> float(crra(2.0, 2.0))
+    -0.5
+    """
+    power = 1.0 - jnp.asarray(risk_aversion)
+    limits = jnp.finfo(jnp.result_type(consumption, power))
+    is_log = jnp.abs(power) < 1e-6
+    # Where utility is finite at zero, a vanishing offset keeps its derivatives finite too.
+    log = jnp.log(consumption + jnp.where(power >= 1e-6, limits.tiny ** (1 / 3), 0))
+    safe = jnp.where(is_log, 1, power)
+    # exp(p log c) is several times faster than pow, on CPUs and on GPUs.
+    return jnp.where(is_log, log * (1 + power / 2 * jnp.maximum(log, -1e3)), jnp.exp(safe * log) * (1 / safe))
+
+
+def box_cox(x: Array, power: Array) -> Array:
+    """(x**power - 1) / power for x > 0, smooth through power = 0, where it is log(x)."""
+    log = jnp.log(x)
+    small = jnp.abs(power) < 1e-3
+    safe = jnp.where(small, 1, power)
+    z = power * log
+    series = log * (1 + z * (1 / 2 + z * (1 / 6 + z * (1 / 24 + z * (1 / 120)))))
+    return jnp.where(small, series, (jnp.exp(safe * log) - 1) * (1 / safe))

@@ -1,0 +1,173 @@
+"""Moving mass through one age: the transpose of each stage's linear expectation, clamped to the grid."""
+
+import itertools
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float, Int
+
+from econjax.bellman.person import Person, Pick
+from econjax.bellman.points import Points
+from econjax.bellman.smoothing import axes_of, main_axis
+from econjax.kernels.axes import Axis
+from econjax.model.inputs import Context
+from econjax.model.node import Move, Node
+from econjax.model.plan import Plan, Segment
+from econjax.model.scope import Place
+from econjax.numerics.tables import Coordinate, locate
+from econjax.population.outcomes import each_choice, each_draw, enter_child
+from econjax.population.strays import Stray, at_last_point, off_the_grid
+
+Masses = dict[str, Float[Array, "*states"]]
+"""The mass of people on each stage's nodes."""
+
+
+class Flow(eqx.Module):
+    """Where the people on each node of a stage go by one move, as a sparse matrix."""
+
+    move: Move = eqx.field(static=True)
+    targets: Int[Array, "states outcomes"]
+    weights: Float[Array, "states outcomes"]
+    chains: dict[int, Float[Array, "today tomorrow"]]
+    """The transition matrix of each axis that then moves."""
+
+    def forward(self, mass: Array) -> Array:
+        """The mass that arrives on the following stage's nodes."""
+        assert self.move.target is not None
+        shape = self.move.target.shape
+        moved = (mass.reshape(-1, 1) * self.weights).ravel()
+        arrived = (
+            jnp.zeros(math.prod(shape), mass.dtype)
+            .at[self.targets.ravel()]
+            .add(moved, mode="promise_in_bounds")
+        )
+        arrived = arrived.reshape(shape)
+        for axis, chain in self.chains.items():
+            arrived = jnp.moveaxis(jnp.tensordot(chain, arrived, (0, axis), precision="highest"), 0, axis)
+        return arrived
+
+
+class Passage(eqx.Module):
+    """How one stage moves people at one age, and each node's probability of going astray."""
+
+    flows: list[Flow]
+    strays: dict[Stray, Float[Array, " states"]]
+
+
+def corners(
+    axes: Sequence[Axis | None], shape: Sequence[int], point: Sequence[Coordinate]
+) -> tuple[Array, Array]:
+    """The flat nodes around a point, and the shares of its mass that keep the mean of every state."""
+    ends: list[list[tuple[Any, Any]]] = []
+    for axis, at in zip(axes, point, strict=True):
+        if axis is None or at.index is not None:
+            ends.append([(at.index, 1.0)])
+        else:
+            cell, share = locate(axis, at.value)
+            share = jnp.where(share >= 0, jnp.where(share > 1, 1, share), 0)
+            ends.append([(cell, 1 - share), (cell + 1, share)])
+    combinations = list(itertools.product(*ends))
+    nodes = [sum(i * math.prod(shape[k + 1 :]) for k, (i, _) in enumerate(corner)) for corner in combinations]
+    return jnp.array(nodes, jnp.int32), jnp.array(
+        [math.prod(w for _, w in corner) for corner in combinations]
+    )
+
+
+def passable(plan: Plan, node: Node, pick: Pick, value: Array) -> tuple[Pick, Array]:
+    """`pick` with a policy on each node beside a pole, and which nodes have one.
+
+    Someone with a little cash has a finite value, yet part of their mass falls on the node at zero,
+    whose value is -inf. That node takes its neighbour's choices, which is the limit of the policy.
+    """
+    alive, axis = value > -jnp.inf, main_axis(plan, node.layout)
+    if axis is None:
+        return pick, alive
+    above = jnp.minimum(jnp.arange(value.shape[axis]) + 1, value.shape[axis] - 1)
+
+    def borrow(x: Array) -> Array:
+        return jnp.where(jnp.expand_dims(alive, range(alive.ndim, x.ndim)), x, jnp.take(x, above, axis))
+
+    return jax.tree.map(borrow, pick), borrow(alive)
+
+
+def passage(node: Node, context: Context, pick: Pick, value: Array) -> Passage:
+    """How a stage moves people, given its policy and its value."""
+    points, dtype = Points.product(context, node.layout.states), context.plan.dtype
+    pick, alive = passable(context.plan, node, pick, value)
+
+    def at(place: Place, pick: Pick, alive: Array) -> tuple[dict[str, Any], dict[Any, Array]]:
+        return _leaving(Person(node, context, place, alive), pick, alive.astype(dtype))
+
+    reached, strayed = points.map(at, pick, alive)
+    flows = []
+    for move in (move for member in node.family() for move in member.moves if move.key in reached):
+        assert move.target is not None
+        chains = {
+            list(move.target.states).index(n): context.space(chain).transition
+            for n, chain in move.mixed.items()
+        }
+        chains = {axis: chain / chain.sum(1, keepdims=True) for axis, chain in chains.items()}
+        flows.append(Flow(move, *(x.reshape(points.size, -1) for x in reached[move.key]), chains))  # type: ignore[call-arg]
+    strays = {Stray(node.name, "stuck", ""): (~alive).ravel().astype(dtype)}
+    for (_, stray), share in strayed.items():
+        strays[stray] = strays.get(stray, 0) + share.reshape(points.size, -1).sum(1)
+    return Passage(flows, jax.lax.stop_gradient(strays))
+
+
+def _leaving(person: Person, pick: Pick, weight: Array) -> tuple[dict[str, Any], dict[Any, Array]]:
+    """By move, the nodes that a person reaches and their weights; and the weight of each way to stray."""
+
+    def chosen(chooser: Person, weight: Array) -> tuple[dict[str, Any], dict[Any, Array]]:
+        reached, strayed = each_draw(chooser, weight, drawn)
+        return reached, strayed | {
+            (person.node.key, s): weight * hit for s, hit in at_last_point(chooser).items()
+        }
+
+    def drawn(person: Person, weight: Array) -> tuple[dict[str, Any], dict[Any, Array]]:
+        reached, strayed = {}, {}
+        for move in (move for move in person.node.moves if move.target):
+            assert move.target is not None
+            share = weight * person.takes(move)
+            share = jnp.where(share == 0, 0, share * person.survival()) if move.crosses else share
+            if move.child:
+                further = _leaving(*enter_child(person, move), share)
+                reached, strayed = reached | further[0], strayed | further[1]
+                continue
+            mover = person.given(live=share != 0)
+            axes = axes_of(move.target, person.context, move.crosses)
+            nodes, weights = corners(axes, move.target.shape, list(mover.landing(move).values()))
+            reached[move.key] = nodes, share * weights.astype(share.dtype)
+            strayed |= {(move.key, s): share * hit for s, hit in off_the_grid(mover, move).items()}
+        return reached, strayed
+
+    return each_choice(person, pick, weight, chosen)
+
+
+def through_age(segment: Segment, passages: Mapping[str, Passage], entering: Masses) -> tuple[Masses, Masses]:
+    """The mass in every stage of one age, and the mass that enters the next age alive."""
+    like = next(iter(entering.values()))
+    within = {
+        name: entering.get(name, jnp.zeros(node.layout.shape, like.dtype))
+        for name, node in segment.nodes.items()
+    }
+    leaving: Masses = {}
+    for name in segment.nodes:
+        for flow in passages[name].flows:
+            assert flow.move.target is not None
+            pool = leaving if flow.move.crosses else within
+            pool[flow.move.target.name] = pool.get(flow.move.target.name, 0) + flow.forward(within[name])
+    return within, leaving
+
+
+def stray_shares(passages: Mapping[str, Passage], within: Masses, entering: Masses) -> dict[Stray, Array]:
+    """The share of the living who go astray in each way."""
+    living = jnp.maximum(sum(mass.sum() for mass in entering.values()), jnp.finfo(float).tiny ** 0.1)
+    shares: dict[Stray, Array] = {}
+    for name, stage in passages.items():
+        for stray, odds in stage.strays.items():
+            shares[stray] = shares.get(stray, 0) + odds @ within[name].ravel() / living
+    return jax.lax.stop_gradient(shares)

@@ -1,0 +1,70 @@
+"""Statistics of a weighted sample. Weights sum to 1, and an entry with no weight holds a finite value."""
+
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+Column = Float[Array, " n"]
+
+
+def mean(weights: Column, x: Column) -> Array:
+    return (weights * x).sum()
+
+
+def covariance(weights: Column, x: Column, y: Column) -> Array:
+    return mean(weights, (x - mean(weights, x)) * (y - mean(weights, y)))
+
+
+def variance(weights: Column, x: Column) -> Array:
+    return covariance(weights, x, x)
+
+
+def deviation(weights: Column, x: Column) -> Array:
+    spread = variance(weights, x)  # the root has no derivative at zero, as among identical newborns
+    return jnp.where(spread == 0, 0, jnp.sqrt(jnp.where(spread == 0, 1, spread)))
+
+
+def correlation(weights: Column, x: Column, y: Column) -> Array:
+    return covariance(weights, x, y) / (deviation(weights, x) * deviation(weights, y))
+
+
+def _sorted(weights: Column, x: Column) -> tuple[Column, Column, Column]:
+    order = jnp.argsort(x)
+    return weights[order], x[order], jnp.cumsum(weights[order])
+
+
+def quantile(weights: Column, x: Column, q: Array) -> Array:
+    """The smallest value at or below which a share `q` of the weight lies."""
+    _, x, below = _sorted(weights, x)
+    return x[_reaching(below, q)]
+
+
+def _reaching(below: Column, q: Array) -> Array:
+    slack = 100 * jnp.finfo(below.dtype).eps
+    return jnp.searchsorted(below, jnp.clip(q - slack, slack, below[-1] - slack))
+
+
+def smeared_quantile(weights: Column, x: Column, q: Array) -> Array:
+    """The quantile of a continuous variable whose mass was put on nodes.
+
+    Each node's mass is spread evenly between the midpoints to its neighbours, so the result moves
+    smoothly with the mass. The lowest node, where a constraint binds, keeps its mass to itself.
+    """
+    _, x, below = _sorted(weights, x)
+    i = _reaching(below, q)
+    first, last = jnp.searchsorted(x, x[i]), jnp.searchsorted(x, x[i], side="right") - 1
+    before = jnp.where(first > 0, below[first - 1], 0)
+    lo, hi = (x[first - 1] + x[i]) / 2, (x[i] + x[jnp.minimum(last + 1, len(x) - 1)]) / 2
+    return jnp.where(first > 0, lo + (hi - lo) * jnp.clip((q - before) / (below[last] - before), 0, 1), x[i])
+
+
+def lorenz(weights: Column, x: Column, q: Array) -> Array:
+    """The share of the total that the lowest share `q` of the weight holds."""
+    weights, x, below = _sorted(weights, x)
+    held, i = jnp.cumsum(weights * x), _reaching(below, q)
+    return (held[i] - (below[i] - q) * x[i]) / held[-1]
+
+
+def gini(weights: Column, x: Column) -> Array:
+    """The mean absolute difference over twice the mean, which is defined for negative values too."""
+    weights, x, below = _sorted(weights, x)
+    return mean(weights, x * (2 * below - weights - 1)) / mean(weights, x)

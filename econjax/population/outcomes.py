@@ -1,0 +1,50 @@
+"""Everything that can happen to one person in one stage, with its probability."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array
+
+from econjax.bellman.person import Person, Pick, settle
+from econjax.bellman.replay import over_options
+from econjax.model.node import Draw, Move
+
+Visit = Callable[[Person, Array], Any]
+"""Takes a person to whom one thing has happened and its probability, and returns a pytree of arrays."""
+
+
+def each_choice(person: Person, pick: Pick, weight: Array, visit: Visit) -> Any:
+    """`visit` under each option of the taste shocks, along a first axis."""
+
+    def one(option: Array | None) -> Any:
+        odds = pick.index >= 0 if pick.probabilities is None else pick.probabilities[option]
+        return visit(person.picking(pick, option), weight * odds)
+
+    return over_options(person.node, pick, one)
+
+
+def each_draw(person: Person, weight: Array, visit: Visit, draws: Sequence[Draw] | None = None) -> Any:
+    """`visit` after each outcome of the draws, with one more axis for each draw."""
+    draws = person.node.draws if draws is None else draws
+    if not draws:
+        return visit(person, weight)
+    odds = person.odds(draws[0])
+
+    def one(outcome: Array, probability: Array) -> Any:
+        return each_draw(
+            person.drawing(draws[0], outcome, probability != 0), weight * probability, visit, draws[1:]
+        )
+
+    # Printed probabilities miss 1 by rounding, which would make or lose people.
+    return jax.vmap(one)(jnp.arange(len(odds), dtype=jnp.int32), odds / odds.sum())
+
+
+def enter_child(person: Person, move: Move) -> tuple[Person, Pick]:
+    """The person on reaching a following stage without a table, and the best choice there."""
+    assert move.child is not None
+    place, live = person.handed_to(move.child), person.given(live=person.takes(move)).live
+    pick = person.pick_in(move.child, place)
+    _, pick = settle(move.child, person.context, place, pick, live, person.room, ("value",))
+    return Person(move.child, person.context, place, live, person.room), pick

@@ -1,0 +1,233 @@
+"""The statistics that distributions and panels share."""
+
+import abc
+import functools
+from collections.abc import Callable, Iterable
+from typing import Any, NamedTuple, TypedDict, Unpack
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, ArrayLike, Float
+
+from econjax.errors import ModelError, suggest, traced
+from econjax.model.inputs import Inputs
+from econjax.model.plan import Plan
+from econjax.model.spaces import Space, matches
+from econjax.numerics.grids import numbers
+from econjax.population import measures
+from econjax.population.queries import Query, Variable
+
+
+class Sample(NamedTuple):
+    """Variables and their weights at every age. The infinite horizon's distribution has one row."""
+
+    values: list[Float[Array, "ages n"]]
+    weights: Float[Array, "ages n"]
+    smeared: bool
+    """Whether the first variable is continuous, and its mass was split between nodes."""
+
+
+class Among(TypedDict, total=False):
+    """Whom a statistic covers.
+
+    `by` is "age" (the default), None to pool all ages, a list of age groups such as
+    `[range(25, 45), range(45, 65)]`, a discrete variable's name, or a tuple of these. Each adds an axis.
+    `where` is a condition and `weight` a weight, each a variable's name or a function of variables.
+    """
+
+    by: Any
+    where: Variable | None
+    weight: Variable | None
+
+
+class Grouping(NamedTuple):
+    ages: tuple[tuple[int, ...], ...] | str | None
+    """Groups of positions among the ages, "age" for one each, or None to pool them."""
+    splits: tuple[str, ...]
+    age_axis: int
+
+
+class Population(eqx.Module):
+    """Statistics among the living. Each takes a variable's name or a function of variables, and `Among`.
+
+    A group with nobody in it gives NaN.
+    """
+
+    solution: eqx.AbstractVar[Any]
+
+    @abc.abstractmethod
+    def _sample(self, queries: tuple[Query, ...]) -> Sample:
+        """The weighted sample of some variables."""
+
+    @abc.abstractmethod
+    def _trusted(self, result: Array) -> Array:
+        """`result`, or NaN if the population failed its checks; it refuses derivatives that miss a jump."""
+
+    @property
+    def ages(self) -> tuple[int, ...] | None:
+        """The labels along the first axis of a statistic by age."""
+        return self.solution.plan.ages
+
+    def mean(self, name: Variable, **among: Unpack[Among]) -> Array:
+        """The mean."""
+        return self._measure(measures.mean, [name], among)
+
+    def share(self, condition: Variable, **among: Unpack[Among]) -> Array:
+        """The share of people for whom a condition, such as `lambda savings: savings < 1`, holds."""
+        return self._measure(measures.mean, [condition], among)
+
+    def variance(self, name: Variable, **among: Unpack[Among]) -> Array:
+        """The variance in the population, with no correction for degrees of freedom."""
+        return self._measure(measures.variance, [name], among)
+
+    def std(self, name: Variable, **among: Unpack[Among]) -> Array:
+        """The standard deviation."""
+        return self._measure(measures.deviation, [name], among)
+
+    def covariance(self, first: Variable, second: Variable, **among: Unpack[Among]) -> Array:
+        """The covariance of two variables at the same age."""
+        return self._measure(measures.covariance, [first, second], among)
+
+    def correlation(self, first: Variable, second: Variable, **among: Unpack[Among]) -> Array:
+        """The correlation of two variables at the same age."""
+        return self._measure(measures.correlation, [first, second], among)
+
+    def quantile(self, name: Variable, q: ArrayLike, **among: Unpack[Among]) -> Array:
+        """The quantiles `q`, between 0 and 1, along a last axis if there are several."""
+        return self._measure(measures.quantile, [name], among, _shares(q))
+
+    def median(self, name: Variable, **among: Unpack[Among]) -> Array:
+        """The median."""
+        return self.quantile(name, 0.5, **among)
+
+    def lorenz(self, name: Variable, q: ArrayLike, **among: Unpack[Among]) -> Array:
+        """The share of the total held by the lowest share `q` of people."""
+        return self._measure(measures.lorenz, [name], among, _shares(q))
+
+    def top_share(self, name: Variable, q: ArrayLike, **among: Unpack[Among]) -> Array:
+        """The share of the total held by the highest share `q` of people."""
+        return 1 - self.lorenz(name, 1 - _shares(q), **among)
+
+    def gini(self, name: Variable, **among: Unpack[Among]) -> Array:
+        """The Gini coefficient: the mean absolute difference over twice the mean."""
+        return self._measure(measures.gini, [name], among)
+
+    def _measure(
+        self, measure: Callable[..., Array], variables: list[Variable], among: Among, *extra: Array
+    ) -> Array:
+        for key in among.keys() - Among.__annotations__.keys():
+            raise ModelError(f"A statistic has no option `{key}`. {suggest(key, Among.__annotations__)}")
+        grouping = as_grouping(among.get("by", "age"), self.ages)
+        factors = [x for x in (among.get("where"), among.get("weight")) if x is not None]
+        queries = tuple(map(Query, [*variables, *grouping.splits, *factors]))
+        return _grouped(self, measure, queries, len(variables), grouping, extra)
+
+
+def _shares(q: ArrayLike) -> Array:
+    shares = numbers(q, "`q`") * 1.0
+    if not traced(shares) and not ((shares >= 0) & (shares <= 1)).all():
+        raise ModelError(f"`q` is a share between 0 and 1, not {q}.")
+    return shares
+
+
+def as_grouping(by: Any, ages: tuple[int, ...] | None) -> Grouping:
+    """Parse `by`."""
+    parts = (
+        []
+        if by is None
+        else list(by)
+        if isinstance(by, tuple | list) and any(isinstance(p, str) for p in by)
+        else [by]
+    )
+    splits = tuple(part for part in parts if isinstance(part, str) and part != "age")
+    timing = [(k, part) for k, part in enumerate(parts) if not isinstance(part, str) or part == "age"]
+    if not timing or (ages is None and isinstance(timing[0][1], str)):
+        return Grouping(None, splits, 0)
+    axis, groups = timing[0]
+    if isinstance(groups, str):
+        return Grouping("age", splits, axis)
+    if (
+        ages is None
+        or not isinstance(groups, Iterable)
+        or not all(isinstance(group, range | list) and group for group in groups)
+    ):
+        raise ModelError(
+            "`by` takes age groups as ranges, such as `[range(25, 45), range(45, 65)]`, in a model with ages."
+        )
+    for age in (age for group in groups for age in group if not ages[0] <= age <= ages[-1]):
+        raise ModelError(
+            f"An age group holds age {age}, but the model's ages run from {ages[0]} to {ages[-1]}."
+        )
+    return Grouping(
+        tuple(tuple(k for k, age in enumerate(ages) if age in group) for group in groups), splits, axis
+    )
+
+
+def finite_space(plan: Plan, name: str) -> Space:
+    """The space of a discrete state or choice, by which to group people."""
+    stage, _, bare = name.rpartition(".")
+    known = {
+        n: s
+        for node in plan.nodes()
+        if stage in ("", node.name)
+        for n, s in node.spaces.items()
+        if not s.continuous
+    }
+    if bare not in known:
+        raise ModelError(
+            f"`{name}` is not a discrete state or choice, so people cannot be grouped by it. {suggest(bare, known)}"
+        )
+    return known[bare]
+
+
+@functools.partial(jax.jit, static_argnums=(1, 2, 3, 4))
+def _grouped(
+    people: Population,
+    measure: Callable[..., Array],
+    queries: tuple[Query, ...],
+    n: int,
+    grouping: Grouping,
+    extra: tuple[Array, ...],
+) -> Array:
+    plan = people.solution.plan
+    spaces = [finite_space(plan, name) for name in grouping.splits]
+    values, weights, smeared = people._sample(queries)
+    measure = measures.smeared_quantile if smeared and measure is measures.quantile else measure
+    for factor in values[n + len(spaces) :]:
+        weights = weights * jnp.where(weights == 0, 0, jnp.where(factor < 0, jnp.nan, factor))
+    inputs = Inputs(plan, people.solution.parameters)
+
+    def statistic(weights: Array, *columns: Array) -> Array:
+        total = weights.sum()
+        columns = tuple(jnp.where((weights != 0) | jnp.isfinite(x), x, 0).ravel() for x in columns)
+        uniform = jnp.full_like(weights, 1 / weights.size)
+        result = measure(
+            jnp.where(total != 0, weights / jnp.where(total != 0, total, 1), uniform).ravel(),
+            *columns,
+            *extra,
+        )
+        return jnp.where((total > 0) & ~jnp.isnan(sum(columns)).any(), result, jnp.nan)
+
+    def split(weights: Array, depth: int) -> Array:
+        if depth == len(spaces):
+            return _by_ages(statistic, grouping.ages, weights, *values[:n])
+        levels = jax.vmap(lambda k: inputs.at(k).space(spaces[depth]).points, out_axes=1)(
+            jnp.arange(len(weights))
+        )
+        return jax.lax.map(
+            lambda level: split(weights * matches(values[n + depth], level[:, None]), depth + 1), levels
+        )
+
+    result = split(weights, 0)
+    return people._trusted(
+        result if grouping.ages is None else jnp.moveaxis(result, len(spaces), grouping.age_axis)
+    )
+
+
+def _by_ages(statistic: Callable[..., Array], groups: Any, *arrays: Array) -> Array:
+    if groups is None:
+        return statistic(*arrays)
+    if groups == "age":
+        return jax.vmap(statistic)(*arrays)
+    return jnp.stack([statistic(*(x[jnp.array(group)] for x in arrays)) for group in groups])
