@@ -242,7 +242,7 @@ def _stationary(search: Search, spectrum: Spectrum, box: Box, tolerance: float) 
     step = spectrum.newton(best.gradient)
     rounding = 100 * jnp.finfo(step.dtype).eps * jnp.abs(best.loss)
     little_gain = -best.gradient @ step <= jnp.maximum(tolerance**2 * best.unit, rounding)
-    short = jnp.all(jnp.abs(step) <= tolerance / 100 * (jnp.abs(search.point) + box.size))
+    short = jnp.all(jnp.abs(step) <= tolerance / 100 * (jnp.abs(search.point) + 1e-3 * box.size))
     return (little_gain | short) & ~spectrum.saddle
 
 

@@ -43,15 +43,19 @@ class Box(NamedTuple):
 
     def blocks(self, point: Vector, gradient: Vector) -> Bool[Array, " free"]:
         """Whether descent pushes each number against a bound that it has reached."""
-        return jnp.where(gradient > 0, point - self.lower, self.upper - point) <= 1e-9 * self.size
+        room = jnp.where(gradient > 0, point - self.lower, self.upper - point)
+        return room <= self._margin(point, 1e-9)
 
     def touches(self, point: Vector) -> Bool[Array, " free"]:
-        return jnp.minimum(point - self.lower, self.upper - point) <= 1e-5 * self.size
+        return jnp.minimum(point - self.lower, self.upper - point) <= self._margin(point, 1e-5)
 
     def reach(self, point: Vector) -> Vector:
         """The width of the box, or the size of the point where the box is open."""
         width = self.upper - self.lower
         return jnp.where(jnp.isfinite(width), width, jnp.maximum(jnp.abs(point), self.size))
+
+    def _margin(self, point: Vector, share: float) -> Vector:
+        return share * self.size + 4 * jnp.finfo(point.dtype).eps * jnp.abs(point)
 
 
 class FreeParameters:

@@ -46,7 +46,7 @@ class Targets:
                     + suggest(name, model)
                 )
             shape = np.shape(model[name])
-            matches = _by_age(name, target, shape, model_ages()) if _labelled(target) else None
+            matches = _by_age(name, target, shape, model_ages) if _labelled(target) else None
             for row, places in matches if matches is not None else _by_position(name, target, shape):
                 rows.append(row)
                 sources.append([offset + place for place in places])
@@ -182,8 +182,9 @@ def _spans(name: str, series: Any) -> list[tuple[float, float]]:
 
 
 def _by_age(
-    name: str, target: Any, shape: tuple[int, ...], ages: Sequence[int]
+    name: str, target: Any, shape: tuple[int, ...], model_ages: Callable[[], Sequence[int]]
 ) -> list[tuple[Row, list[int]]]:
+    spans, ages = _spans(name, target), model_ages()
     if shape != (len(ages),) or target.ndim != 1:
         raise ModelError(
             f"The target `{name}` is by age, so it and `moments` need one number for each age. The model has "
@@ -191,7 +192,7 @@ def _by_age(
             "those that it returns."
         )
     matches = []
-    for span, value in zip(_spans(name, target), _numbers(name, target), strict=True):
+    for span, value in zip(spans, _numbers(name, target), strict=True):
         places = [place for place, age in enumerate(ages) if span[0] <= age <= span[1]]
         outside = not places or any(math.isfinite(end) and not min(ages) <= end <= max(ages) for end in span)
         if outside and not np.isnan(value):
