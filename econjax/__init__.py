@@ -32,6 +32,14 @@ from econjax.files.life_tables import read_life_table as read_life_table
 from econjax.files.moments import read_moments as read_moments
 from econjax.kernels.backends import XLA as XLA
 from econjax.kernels.backends import Pallas as Pallas
+from econjax.markets.economy import Economy as Economy
+from econjax.markets.economy import Households as Households
+from econjax.markets.equilibria import Equilibrium as Equilibrium
+from econjax.markets.equilibria import equilibrium as equilibrium
+from econjax.markets.jacobians import Jacobian as Jacobian
+from econjax.markets.jacobians import jacobian as jacobian
+from econjax.markets.transitions import Transition as Transition
+from econjax.markets.transitions import transition as transition
 from econjax.model.model import Model as Model
 from econjax.model.parameters import by_age as by_age
 from econjax.model.stage import Stage as Stage
@@ -53,3 +61,5 @@ from econjax.numerics.processes import tauchen as tauchen
 from econjax.numerics.utility import crra as crra
 from econjax.population.distributions import Distribution as Distribution
 from econjax.population.distributions import distribution as distribution
+from econjax.population.panels import Panel as Panel
+from econjax.population.simulation import simulate as simulate

@@ -4,10 +4,10 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from benchmarks.reference import estimators, grid_models, households
+from benchmarks.reference import economies, estimators, grid_models, households
 
 Solver = Callable[[dict[str, Any], dict[str, Any]], dict[str, Any]]
-SOLVERS: dict[str, Solver] = grid_models.SOLVERS | households.SOLVERS | estimators.SOLVERS
+SOLVERS: dict[str, Solver] = grid_models.SOLVERS | households.SOLVERS | economies.SOLVERS | estimators.SOLVERS
 
 
 def results(case: dict[str, Any], folder: Path) -> dict[str, Any]:

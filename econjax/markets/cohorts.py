@@ -1,0 +1,217 @@
+"""Every living cohort at one date: its decisions, its aggregates, and its move to the next date.
+
+Two things link the dates. Backward, each age looks `ahead` to the tables of the next age at the next date.
+Forward, each age leaves `survivors` to it. The infinite horizon has one age, which follows itself.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jaxtyping import Array, Float
+
+from econjax.bellman.finite import History
+from econjax.bellman.replay import Replay
+from econjax.bellman.smoothing import Tables, looking_ahead
+from econjax.bellman.solution import Solution
+from econjax.bellman.sweep import Solved, blank_tables, sweep, tables_of
+from econjax.markets.wiring import Group, Values
+from econjax.model.inputs import Context, Inputs
+from econjax.model.node import Node
+from econjax.model.parameters import Parameters
+from econjax.model.plan import Plan
+from econjax.population.atoms import lineage, stage_atoms
+from econjax.population.distributions import born, passages_at
+from econjax.population.forward import Masses, stray_shares, through_age
+from econjax.population.initial import as_initial, first_stage
+from econjax.population.queries import Query, witnesses
+from econjax.population.strays import Stray
+
+Ahead = tuple[Tables, ...]
+BySegment = tuple[Masses, ...]
+"""Like `History` and `Ahead`, it has an entry for each segment, with a first axis over that segment's ages."""
+
+
+class Outcome(NamedTuple):
+    """What one date's decisions do to its people."""
+
+    aggregates: Values
+    survivors: BySegment
+    within: BySegment
+    strays: dict[Stray, Float[Array, " ages"]]
+    mean_values: Float[Array, " ages"]
+    newborn_value: Float[Array, ""]
+
+
+class Cohort(Replay):
+    """One age at one date, which looks ahead to the next date instead of to its own solution."""
+
+    def __init__(self, date: "Date", segment: int, position: Array, later: Tables, solved: dict[str, Solved]):
+        self.plan, self.inputs, self.curvature = date.plan, date.inputs, date.curvature
+        self.segment, self.position, self.later, self.stages = segment, position, later, solved
+
+    def solved(self, segment: int, position: Any) -> dict[str, Solved]:
+        return self.stages
+
+    def context(self, segment: int, position: Any, node: Node) -> Context:
+        return looking_ahead(
+            node, self.inputs.at(position), tables_of(self.stages), self.later, self.curvature
+        )
+
+    def sample(self, queries: Sequence[Query], within: Masses) -> tuple[list[Array], Array]:
+        """The values that `queries` take in this cohort, and the mass on each."""
+        none = jnp.zeros(0, self.plan.dtype)
+        parts = [([none] * len(queries), none)]
+        for node in witnesses(self.plan, self.plan.segments[self.segment], queries):
+            root = lineage(node)[0]
+            context = self.context(self.segment, self.position, root)
+            values, odds = stage_atoms(node, context, self.stages[root.name], queries)
+            known = [self.known_at(self.position, node, *query.rule.arguments) for query in queries]
+            columns = [(value * k).ravel() for value, k in zip(values, known, strict=True)]
+            parts.append((columns, (odds * within[root.name].reshape(-1, 1)).ravel()))
+        return jax.tree.map(lambda *x: jnp.concatenate(x), *parts)
+
+    def total(self, query: Query, within: Masses) -> Array:
+        (values,), weights = self.sample([query], within)
+        return _weighted(weights, values)
+
+
+def _weighted(mass: Array, values: Array) -> Array:
+    return (mass * jnp.where((mass != 0) | jnp.isfinite(values), values, 0)).sum()
+
+
+def has_newborns(plan: Plan) -> bool:
+    return bool(plan.ages or plan.model.survival.constant != 1)
+
+
+def history_of(solution: Solution) -> History:
+    """A solution's results, with an axis over ages in the infinite horizon too."""
+    return solution.history if solution.plan.ages else jax.tree.map(lambda x: x[None], solution.history)
+
+
+def handed_back(plan: Plan, history: History) -> Ahead:
+    """What each age at the date before looks ahead to."""
+    if not plan.ages:
+        return ({name: history[0][name].tables for name in plan.segments[0].entries},)
+    ahead = []
+    for segment, own, following in zip(plan.segments, history, [*history[1:], None], strict=True):
+        tables = {}
+        for name in segment.entries:
+            beyond = (
+                jax.tree.map(lambda x: x[:1], following[name].tables)
+                if following
+                else jax.tree.map(lambda x: x[None], blank_tables(plan, (name,))[name])
+            )
+            inside = [jax.tree.map(lambda x: x[1:], own[name].tables)] if name in own else []
+            tables[name] = jax.tree.map(lambda *x: jnp.concatenate(x), *inside, beyond)
+        ahead.append(tables)
+    return tuple(ahead)
+
+
+class Date(eqx.Module):
+    """What one group of households takes as given at one date."""
+
+    group: Group = eqx.field(static=True)
+    inputs: Inputs
+    values: Values
+    curvature: Array | None
+
+    def __init__(self, group: Group, blank: Parameters, values: Values, curvature: Array | None):
+        self.group, self.values, self.curvature = group, values, curvature
+        self.inputs = Inputs(group.plan, group.parameters(blank, values))
+
+    @property
+    def plan(self) -> Plan:
+        return self.group.plan
+
+    def each_age(self, function: Callable[..., Any], *arrays: Sequence[Any]) -> tuple[Any, ...]:
+        """`function(segment, position, *entries)` at every age."""
+
+        def run(k: int, entries: tuple[Any, ...]) -> Any:
+            positions = self.plan.segments[k].positions
+            if len(positions) > 1:
+                return lax.map(lambda row: function(k, *row), (jnp.array(positions), *entries))
+            result = function(k, positions[0], *jax.tree.map(lambda x: x[0], entries))
+            return jax.tree.map(lambda x: jnp.asarray(x)[None], result)
+
+        return tuple(run(k, entries) for k, entries in enumerate(zip(*arrays, strict=True)))
+
+    def each_cohort(
+        self, function: Callable[..., Any], ahead: Ahead, history: History, masses: BySegment
+    ) -> Any:
+        """`function(cohort, its masses)` at every age."""
+        return self.each_age(lambda *row: function(Cohort(self, *row[:-1]), row[-1]), ahead, history, masses)
+
+    def decide(self, ahead: Ahead, given: History | None = None) -> History:
+        """Every age's decisions. With `given`, an earlier result for the same inputs, nothing is searched."""
+
+        def age(k: int, position: Any, later: Tables, given: Any) -> dict[str, Solved]:
+            return sweep(self.plan.segments[k], self.inputs.at(position), later, self.curvature, given=given)
+
+        return self.each_age(age, ahead, given or [None] * len(ahead))
+
+    def live(self, ahead: Ahead, history: History, survivors: BySegment) -> Outcome:
+        """Take the last date's survivors, and the newborns, through this date's decisions."""
+        first = first_stage(self.plan)
+        start = history[0][first.name].tables["value"].values[0]
+        newborn = jnp.zeros_like(start)
+        if has_newborns(self.plan):
+            draws = as_initial(self.plan, self.group.initial(self.values))
+            newborn = born(first, self.inputs.at(0), draws, start > -jnp.inf)[0]
+
+        def age(cohort: Cohort, entering: Masses) -> tuple[Any, ...]:
+            segment = self.plan.segments[cohort.segment]
+            passages = passages_at(cohort, cohort.segment, cohort.position)
+            within, leaving = through_age(segment, passages, entering)
+            totals = {name: cohort.total(query, within) for name, query in self.group.aggregates.items()}
+            value = sum(
+                _weighted(m, cohort.stages[name].tables["value"].values) for name, m in entering.items()
+            )
+            size = sum(mass.sum() for mass in entering.values())
+            return totals, leaving, within, stray_shares(passages, within, entering), size, value / size
+
+        results = self.each_cohort(age, ahead, history, self._entering(survivors, newborn))
+        totals, leaving, within, strays, sizes, means = zip(*results, strict=True)
+        population = sum(size.sum() for size in sizes)
+        by_age = {
+            stray: jnp.concatenate(
+                [s.get(stray, jnp.zeros_like(n)) for s, n in zip(strays, sizes, strict=True)]
+            )
+            for stray in sorted({stray for shares in strays for stray in shares})
+        }
+        aggregates = jax.tree.map(lambda *x: jnp.concatenate(x).sum() / population, *totals)
+        return Outcome(aggregates, leaving, within, by_age, jnp.concatenate(means), _weighted(newborn, start))
+
+    def _entering(self, survivors: BySegment, newborn: Array) -> BySegment:
+        """The mass that enters each age. A life cycle counts it relative to this date's newborns."""
+        first = first_stage(self.plan).name
+        if not self.plan.ages:
+            dead = 1 - sum(mass.sum() for mass in survivors[0].values())
+            return (survivors[0] | {first: survivors[0].get(first, 0) + dead * newborn[None]},)
+        survivors = jax.tree.map(lambda x: x / (1 + self.values[self.group.growth]), survivors)
+        youngest = [{first: newborn[None]}, *jax.tree.map(lambda x: x[-1:], survivors[:-1])]
+
+        def stacked(name: str, head: Masses, own: Masses, n: int) -> Array:
+            empty = jnp.zeros((n, *self.plan.layouts[name].shape), self.plan.dtype)
+            return jnp.concatenate([head.get(name, empty[:1]), own.get(name, empty)[:-1]])
+
+        return tuple(
+            {n: stacked(n, head, own, len(segment.positions)) for n in segment.nodes if n in head or n in own}
+            for segment, head, own in zip(self.plan.segments, youngest, survivors, strict=True)
+        )
+
+    def survivors(self, ahead: Ahead, history: History, within: BySegment) -> BySegment:
+        """Those who go on to the next date, from the mass in every stage."""
+
+        def age(cohort: Cohort, within: Masses) -> Masses:
+            leaving: Masses = {}
+            for name, stage in passages_at(cohort, cohort.segment, cohort.position).items():
+                for flow in stage.flows:
+                    if flow.move.crosses and (target := flow.move.target):
+                        leaving[target.name] = leaving.get(target.name, 0) + flow.forward(within[name])
+            return leaving
+
+        return self.each_cohort(age, ahead, history, within)

@@ -1,0 +1,107 @@
+"""The equations of a path under perfect foresight."""
+
+import functools
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jaxtyping import Array, Bool, Float
+
+from econjax.bellman.sweep import SEARCHED
+from econjax.markets import anderson
+from econjax.markets.anderson import Anderson
+from econjax.markets.cohorts import Ahead, BySegment, Date, handed_back
+from econjax.markets.equilibria import Equilibrium
+from econjax.markets.wiring import Dates, Group, Values, Wiring
+from econjax.population.strays import Stray
+
+# Reverse mode keeps each date's tables, masses and choices, and recomputes the rest.
+_checkpoint = functools.partial(
+    jax.checkpoint, prevent_cse=False, policy=jax.checkpoint_policies.save_only_these_names(SEARCHED)
+)
+
+
+class Lives(NamedTuple):
+    """One group of households, with a first axis over dates."""
+
+    ahead: Ahead
+    survivors: BySegment
+    """Those who come from the date before."""
+    failed: Bool[Array, " dates"]
+    strays: dict[Stray, Float[Array, "dates ages"]]
+    mean_values: Float[Array, "dates ages"]
+    newborn_values: Float[Array, " dates"]
+
+
+class Experiment(NamedTuple):
+    initial: Equilibrium
+    final: Equilibrium
+    paths: Values
+    tolerance: Array
+
+
+class Foresight(NamedTuple):
+    """The conditions at every date, as a `System` in the paths of the unknowns."""
+
+    wiring: Wiring
+    changed: tuple[str, ...]
+    horizon: int
+
+    def dates(self, initial: Equilibrium, final: Equilibrium) -> Dates:
+        return Dates(self.horizon, self.wiring.moved_by(self.changed), initial.values, final.values)
+
+    def evaluate(
+        self, x: Array, data: Experiment, search: Any
+    ) -> tuple[Array, tuple[Values, dict[str, Lives]]]:
+        dates, groups = self.dates(data.initial, data.final), {}
+
+        def households(group: Group, values: Values) -> Values:
+            aggregates, groups[group.name] = _households(group, data, self.horizon, *dates.split(values))
+            return aggregates
+
+        unknowns = dict(zip(self.wiring.unknowns, x.reshape(-1, self.horizon), strict=True))
+        values = self.wiring.evaluate(data.final.numbers.shared | data.paths | unknowns, households, dates)
+        residuals = jnp.concatenate([dates.path(name, values[name]) for name in self.wiring.conditions])
+        return residuals, (values, groups)
+
+    def advance(self, search: Anderson, data: Experiment) -> tuple[Anderson, Any]:
+        residuals, results = self.evaluate(search.trial, data, search)
+        return anderson.advance(search, residuals, data.tolerance), results
+
+    def invert(self, apply: Callable[[Array], Array], b: Array, search: Anderson) -> Array:
+        return anderson.solve_linear(apply, b, search.inverse)
+
+
+def date_of(group: Group, final: Equilibrium, values: Values) -> Date:
+    """A date on the way to `final`, whose parameters by age hold throughout."""
+    return Date(group, final.blanks[group.name], values, final.groups[group.name].curvature)
+
+
+def _households(
+    group: Group, data: Experiment, horizon: int, paths: Values, constants: Values
+) -> tuple[Values, Lives]:
+    """Decide backward from the final stationary state, and live forward from the first."""
+
+    def decide(ahead: Ahead, now: Values) -> tuple[Ahead, Any]:
+        date = date_of(group, data.final, constants | now)
+        history = date.decide(ahead)
+        faults = [(stage.fault[:, 0] > 0).any() for solved in history for stage in solved.values()]
+        return handed_back(group.plan, history), (
+            ahead,
+            history,
+            jnp.array([~date.inputs.sound, *faults]).any(),
+        )
+
+    def live(survivors: BySegment, row: Any) -> tuple[BySegment, Any]:
+        now, ahead, history = row
+        outcome = date_of(group, data.final, constants | now).live(ahead, history, survivors)
+        kept = survivors, outcome.strays, outcome.mean_values, outcome.newborn_value
+        return outcome.survivors, (outcome.aggregates, *kept)
+
+    first, last = data.initial.groups[group.name], data.final.groups[group.name]
+    ahead, history, failed = lax.scan(_checkpoint(decide), last.ahead, paths, horizon, reverse=True)[1]
+    aggregates, survivors, *rest = lax.scan(_checkpoint(live), first.survivors, (paths, ahead, history))[1]
+    aggregates = {name: path * jnp.where(failed.any(), jnp.nan, 1) for name, path in aggregates.items()}
+    return aggregates, Lives(ahead, survivors, failed, *rest)

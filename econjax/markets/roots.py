@@ -1,0 +1,94 @@
+"""What stationary states and paths share: running a search for a root, and differentiating the root."""
+
+from collections.abc import Callable
+from typing import Any, Protocol
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jaxtyping import Array
+
+from econjax.display.progress import progress
+from econjax.errors import traced
+
+SOLVED, RUNNING, NO_ROOT, JUMP, SINGULAR, OUT_OF_STEPS, FAILED, STRAYED, UNSETTLED = range(9)
+"""The `status` of a result. `FAILED` means that the equations or the households could not be evaluated."""
+
+
+def default_tolerance() -> float:
+    return 1e-8 if jnp.result_type(float).itemsize == 8 else 1e-3
+
+
+def either(condition: Any, yes: Any, no: Any) -> Any:
+    """`jnp.where` on pytrees."""
+    return jax.tree.map(lambda a, b: jnp.where(condition, a, b), yes, no)
+
+
+def trusted(values: Any, status: Array) -> Any:
+    """`values`, or NaN in them and in their derivatives if `status` is not zero."""
+    return jax.tree.map(lambda x: x * jnp.where(status == SOLVED, 1, jnp.nan), values)
+
+
+class System(Protocol):
+    """Equations F(x, data) = 0. It is hashable, and its search has `trial` and `outcome`."""
+
+    def evaluate(self, x: Array, data: Any, search: Any) -> tuple[Array, Any]:
+        """The residuals, and the results on the way to them. `search` offers warm starts."""
+
+    def advance(self, search: Any, data: Any) -> tuple[Any, Any]:
+        """Evaluate the trial, and propose the next. A search that has ended keeps its trial."""
+
+    def invert(self, apply: Callable[[Array], Array], b: Array, search: Any) -> Array:
+        """The solution of `apply(x) = b`, where `apply` is the derivative of the residuals at the root."""
+
+
+@jax.jit(static_argnums=0)
+def _advance(system: System, search: Any, data: Any) -> tuple[Any, Any]:
+    return system.advance(search, data)
+
+
+def find_root(system: System, search: Any, data: Any) -> tuple[Any, Any]:
+    """Run `search` to its end. The results there have derivatives in `data`, of every order.
+
+    A concrete call loops on the host, so it shows progress and stops on Ctrl-C.
+    """
+    return _root(data, lax.stop_gradient(search), system=system)[1:]
+
+
+@eqx.filter_custom_jvp
+def _root(data: Any, search: Any, *, system: System) -> tuple[Array, Any, Any]:
+    if traced(data, search, jnp.zeros(()) + 0):  # inside `jit` even a constant is traced
+        blank = jax.tree.map(jnp.zeros_like, _advance.eval_shape(system, search, data)[1])
+        search, results = lax.while_loop(
+            lambda state: state[0].outcome == RUNNING,
+            lambda state: _advance(system, state[0], data),
+            (search, blank),
+        )
+        return search.trial, search, results
+    with progress(None, "clearing markets") as bar:
+        while search.outcome.item() == RUNNING:
+            search, results = _advance(system, search, data)
+            bar.update()
+    return search.trial, search, results
+
+
+@_root.def_jvp
+def _root_jvp(primals: Any, tangents: Any, *, system: System) -> tuple[Any, Any]:
+    data, search = primals
+    root, search, results = _root(data, search, system=system)
+    moving, fixed = eqx.partition(data, jax.tree.map(lambda _, dx: dx is not None, data, tangents[0]))
+    shift, moved = _implicit(system, root, lax.stop_gradient(search), moving, fixed, tangents[0])
+    return (root, search, results), (shift, jax.tree.map(lambda _: None, search), moved)
+
+
+@jax.jit(static_argnums=0)
+def _implicit(
+    system: System, root: Array, search: Any, moving: Any, fixed: Any, push: Any
+) -> tuple[Array, Any]:
+    def evaluate(x: Array, moving: Any) -> tuple[Array, Any]:
+        return eqx.filter(system.evaluate(x, eqx.combine(moving, fixed), search), eqx.is_inexact_array)
+
+    linear, still = jax.linearize(evaluate, root, moving)[1], jax.tree.map(jnp.zeros_like, moving)
+    shift = system.invert(lambda dx: linear(dx, still)[0], -linear(jnp.zeros_like(root), push)[0], search)
+    return shift, linear(shift, push)[1]
