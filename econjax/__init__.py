@@ -59,7 +59,10 @@ from econjax.numerics.processes import normal as normal
 from econjax.numerics.processes import rouwenhorst as rouwenhorst
 from econjax.numerics.processes import tauchen as tauchen
 from econjax.numerics.utility import crra as crra
+from econjax.population.aggregation import aggregate as aggregate
 from econjax.population.distributions import Distribution as Distribution
 from econjax.population.distributions import distribution as distribution
 from econjax.population.panels import Panel as Panel
+from econjax.population.propensities import mpc as mpc
 from econjax.population.simulation import simulate as simulate
+from econjax.population.welfare import consumption_equivalent as consumption_equivalent

@@ -44,7 +44,7 @@ def stage_atoms(
 
     def measure(person: Person, weight: Array) -> tuple[list[Array], Array]:
         person = person.given(live=weight != 0) if node.parent or reads & node.random else person
-        return [person.scalar(person.apply(q.rule), q.rule).astype(plan.dtype) for q in queries], weight
+        return [query.read(person).astype(plan.dtype) for query in queries], weight
 
     def descend(person: Person, pick: Pick, weight: Array, rest: list[Node]) -> Any:
         def drawn(person: Person, weight: Array) -> Any:
@@ -66,15 +66,18 @@ def stage_atoms(
             else measure(person, weight)
         )
 
-    def at(place: Place, pick: Pick, alive: Array) -> Any:
+    def at(place: Place, pick: Pick, alive: Array, prepared: dict[str, Array]) -> Any:
         return descend(
-            Person(path[0], context, place, alive, room_for(points.size)),
+            Person(path[0], context, place, alive, room_for(points.size)).given(prepared),
             pick,
             alive.astype(plan.dtype),
             path[1:],
         )
 
-    return jax.tree.map(lambda x: x.reshape(points.size, -1), points.map(at, pick, alive))
+    prepared = {
+        name: x for query in queries for name, x in query.prepared(node, context, points, None).items()
+    }
+    return jax.tree.map(lambda x: x.reshape(points.size, -1), points.map(at, pick, alive, prepared))
 
 
 def atoms(solution: Solution, masses: tuple[Masses, ...], queries: tuple[Query, ...]) -> Sample:

@@ -68,3 +68,11 @@ def gini(weights: Column, x: Column) -> Array:
     """The mean absolute difference over twice the mean, which is defined for negative values too."""
     weights, x, below = _sorted(weights, x)
     return mean(weights, x * (2 * below - weights - 1)) / mean(weights, x)
+
+
+def transition_rates(weights: Column, before: Column, after: Column, classes: Array) -> Array:
+    """The share of each class `before` that is in each class `after`. A class with nobody in it gives NaN."""
+    rows, columns = (x[:, None] == classes for x in (before, after))
+    flows = jnp.matmul(rows.T * weights, columns.astype(weights.dtype), precision="highest")
+    unclassed = mean(weights, ~(rows.any(1) & columns.any(1))) > 0
+    return jnp.where(unclassed, jnp.nan, flows / flows.sum(1, keepdims=True))

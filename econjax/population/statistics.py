@@ -8,15 +8,17 @@ from typing import Any, NamedTuple, TypedDict, Unpack
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
+from econjax.bellman.solution import Solution
 from econjax.errors import ModelError, suggest, traced
 from econjax.model.inputs import Inputs
 from econjax.model.plan import Plan
 from econjax.model.spaces import Space, matches
-from econjax.numerics.grids import numbers
+from econjax.numerics.grids import count, numbers
 from econjax.population import measures
-from econjax.population.queries import Query, Variable
+from econjax.population.queries import Position, Query, Variable, as_query
 
 
 class Sample(NamedTuple):
@@ -48,6 +50,15 @@ class Grouping(NamedTuple):
     age_axis: int
 
 
+class Request(NamedTuple):
+    """One statistic. `queries` holds its `n` variables, then those that split people, then the weights."""
+
+    measure: Callable[..., Array]
+    queries: tuple[Query, ...]
+    n: int
+    grouping: Grouping
+
+
 class Population(eqx.Module):
     """Statistics among the living. Each takes a variable's name or a function of variables, and `Among`.
 
@@ -60,9 +71,9 @@ class Population(eqx.Module):
     def _sample(self, queries: tuple[Query, ...]) -> Sample:
         """The weighted sample of some variables."""
 
-    @abc.abstractmethod
     def _trusted(self, result: Array) -> Array:
         """`result`, or NaN if the population failed its checks; it refuses derivatives that miss a jump."""
+        return result
 
     @property
     def ages(self) -> tuple[int, ...] | None:
@@ -114,14 +125,51 @@ class Population(eqx.Module):
         return self._measure(measures.gini, [name], among)
 
     def _measure(
-        self, measure: Callable[..., Array], variables: list[Variable], among: Among, *extra: Array
+        self, measure: Callable[..., Array], variables: list[Variable], among: Among, *extra: Any
     ) -> Array:
         for key in among.keys() - Among.__annotations__.keys():
             raise ModelError(f"A statistic has no option `{key}`. {suggest(key, Among.__annotations__)}")
         grouping = as_grouping(among.get("by", "age"), self.ages)
         factors = [x for x in (among.get("where"), among.get("weight")) if x is not None]
-        queries = tuple(map(Query, [*variables, *grouping.splits, *factors]))
-        return _grouped(self, measure, queries, len(variables), grouping, extra)
+        queries = tuple(map(as_query, [*variables, *grouping.splits, *factors]))
+        return self._answer(Request(measure, queries, len(variables), grouping), extra)
+
+    def _answer(self, request: Request, extra: tuple[Array, ...]) -> Array:
+        return _answer(self, request, extra)
+
+
+class Histories(Population):
+    """A population whose members can be followed from one age to another."""
+
+    def autocorrelation(self, name: Variable, lag: int = 1, **among: Unpack[Among]) -> Array:
+        """The correlation of a variable at each age with itself `lag` periods later, among survivors."""
+        query = as_query(name)
+        return self._measure(measures.correlation, [query, query.later(self._lag(lag))], among)
+
+    def transition_rates(
+        self, name: Variable, lag: int = 1, *, classes: int | None = None, **among: Unpack[Among]
+    ) -> Array:
+        """P(value j after `lag` periods | value i now) among survivors, on two last axes i and j.
+
+        `name` is a discrete state or choice. With `classes`, it is a function that gives a whole number
+        from 0 to `classes` - 1, such as a condition or a wealth bracket.
+        """
+        if classes is not None:
+            query, classes = as_query(name), count(classes, "`classes`")
+        elif isinstance(name, str):
+            query, classes = Position(name), finite_space(self.solution.plan, name).size
+        else:
+            raise ModelError("For a function's transition rates, give the number of `classes` that it has.")
+        return self._measure(
+            measures.transition_rates, [query, query.later(self._lag(lag))], among, np.arange(classes)
+        )
+
+    def _lag(self, lag: int) -> int:
+        if not isinstance(lag, int | np.integer) or not 0 < lag < len(self.ages or ()):
+            raise ModelError(
+                f"`lag` is a number of periods from 1 to {len(self.ages or ()) - 1}, not {lag!r}."
+            )
+        return int(lag)
 
 
 def _shares(q: ArrayLike) -> Array:
@@ -181,22 +229,30 @@ def finite_space(plan: Plan, name: str) -> Space:
     return known[bare]
 
 
-@functools.partial(jax.jit, static_argnums=(1, 2, 3, 4))
-def _grouped(
-    people: Population,
-    measure: Callable[..., Array],
-    queries: tuple[Query, ...],
-    n: int,
-    grouping: Grouping,
-    extra: tuple[Array, ...],
-) -> Array:
-    plan = people.solution.plan
-    spaces = [finite_space(plan, name) for name in grouping.splits]
-    values, weights, smeared = people._sample(queries)
-    measure = measures.smeared_quantile if smeared and measure is measures.quantile else measure
-    for factor in values[n + len(spaces) :]:
+@functools.partial(jax.jit, static_argnums=1)
+def _answer(people: Population, request: Request, extra: tuple[Array, ...]) -> Array:
+    return people._trusted(summarise(people.solution, request, weighted_sample(people, request), extra))
+
+
+def weighted_sample(people: Population, request: Request) -> Sample:
+    """The sample of a request's variables and splits, with its condition and weight applied."""
+    values, weights, smeared = people._sample(request.queries)
+    kept = request.n + len(request.grouping.splits)
+    for factor in values[kept:]:
         weights = weights * jnp.where(weights == 0, 0, jnp.where(factor < 0, jnp.nan, factor))
-    inputs = Inputs(plan, people.solution.parameters)
+    return Sample(values[:kept], weights, smeared)
+
+
+def levels_of(solution: Solution, name: str, rows: int) -> Array:
+    """The values of a discrete variable, with a last axis over the rows of a sample."""
+    inputs, space = Inputs(solution.plan, solution.parameters), finite_space(solution.plan, name)
+    return jax.vmap(lambda k: inputs.at(k).space(space).points, out_axes=1)(jnp.arange(rows))
+
+
+def summarise(solution: Solution, request: Request, sample: Sample, extra: tuple[Array, ...]) -> Array:
+    """A request's statistic in each of its groups."""
+    (measure, _, n, grouping), (values, weights, smeared) = request, sample
+    measure = measures.smeared_quantile if smeared and measure is measures.quantile else measure
 
     def statistic(weights: Array, *columns: Array) -> Array:
         total = weights.sum()
@@ -210,19 +266,15 @@ def _grouped(
         return jnp.where((total > 0) & ~jnp.isnan(sum(columns)).any(), result, jnp.nan)
 
     def split(weights: Array, depth: int) -> Array:
-        if depth == len(spaces):
+        if depth == len(grouping.splits):
             return _by_ages(statistic, grouping.ages, weights, *values[:n])
-        levels = jax.vmap(lambda k: inputs.at(k).space(spaces[depth]).points, out_axes=1)(
-            jnp.arange(len(weights))
-        )
         return jax.lax.map(
-            lambda level: split(weights * matches(values[n + depth], level[:, None]), depth + 1), levels
+            lambda level: split(weights * matches(values[n + depth], level[:, None]), depth + 1),
+            levels_of(solution, grouping.splits[depth], len(weights)),
         )
 
     result = split(weights, 0)
-    return people._trusted(
-        result if grouping.ages is None else jnp.moveaxis(result, len(spaces), grouping.age_axis)
-    )
+    return result if grouping.ages is None else jnp.moveaxis(result, len(grouping.splits), grouping.age_axis)
 
 
 def _by_ages(statistic: Callable[..., Array], groups: Any, *arrays: Array) -> Array:

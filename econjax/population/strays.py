@@ -14,10 +14,11 @@ from econjax.model.plan import Plan
 from econjax.numerics.grids import Grid
 
 DEFAULT_LIMIT = 1e-4
+_OFF_GRID = ("above", "below", "last")
 
 
 class Stray(NamedTuple):
-    """One way to go astray. `kind` is "above", "below", "last" or "stuck"."""
+    """One way to go astray. `kind` is "above", "below", "last", "stuck", "undefined" or "start"."""
 
     stage: str
     kind: str
@@ -61,7 +62,20 @@ def off_the_grid(person: Person, move: Move) -> dict[Stray, Bool[Array, ""]]:
 
 
 def tolerated(stray: Stray, limit: float) -> float:
-    return 1e-12 if stray.kind == "stuck" else limit
+    return limit if stray.kind in _OFF_GRID else 1e-12
+
+
+def sampled_shares(counts: Mapping[Stray, Array], living: Array, limit: float) -> dict[Stray, Array]:
+    """The shares of a sample who go astray, or zero where sampling error could explain the excess."""
+    expected = limit * living
+    return {
+        stray: jnp.where(
+            (stray.kind in _OFF_GRID) & (count <= expected + 3 * jnp.sqrt(expected)),
+            0,
+            count / jnp.maximum(living, 1),
+        )
+        for stray, count in counts.items()
+    }
 
 
 def any_strays(shares: Mapping[Stray, Array], limit: float) -> Bool[Array, ""]:
@@ -74,7 +88,12 @@ def any_strays(shares: Mapping[Stray, Array], limit: float) -> Bool[Array, ""]:
 def raise_stray(plan: Plan, shares: Mapping[Stray, Array], limit: float) -> None:
     """Raise the error for the earliest age at which too many go astray. `shares` are by age."""
     cases = [
-        (int(ages[0]), stray.kind != "stuck", -float(np.ravel(share)[ages[0]]), stray)
+        (
+            int(ages[0]),
+            (stray.kind != "start", stray.kind in _OFF_GRID),
+            -float(np.ravel(share)[ages[0]]),
+            stray,
+        )
         for stray, share in shares.items()
         if len(ages := np.flatnonzero(~(np.ravel(share) <= tolerated(stray, limit))))
     ]
@@ -85,6 +104,10 @@ def raise_stray(plan: Plan, shares: Mapping[Stray, Array], limit: float) -> None
     allow = f"The limit is {100 * limit:g}%, and `max_off_grid` sets it."
     raise ModelError(
         {
+            "start": f"{who} start in stage `{stage}` with a `{name}` that is outside its grid, or not one of its "
+            "values. Correct that column of `initial`, or extend the state.",
+            "undefined": f"{who} reach a state of stage `{stage}`, between its nodes, at which the objective is NaN or "
+            "the probabilities are invalid. Check that its functions hold everywhere on the grid's range.",
             "stuck": f"{who} reach a state of stage `{stage}` in which no choice is feasible, or all have a value "
             "of -inf. Start them elsewhere, or widen the choices.",
             "above": f"{who} move above the top of `{name}` in stage `{stage}`, and would pile up there. Extend its "

@@ -1,0 +1,98 @@
+"""Working through many rows, people or scenarios, one chunk at a time on each device."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from econjax.display.progress import progress
+from econjax.errors import ModelError, traced
+from econjax.numerics.devices import Devices, keep_split, split_over
+
+MOST_ROWS = 2**31 - 2**24
+"""Rows are numbered in 32 bits, with room for padding."""
+
+
+class Chunks(NamedTuple):
+    """`n` rows, of which each device takes `steps` chunks of `size`. Rows from `n` on are padding."""
+
+    n: int
+    size: int
+    steps: int
+    devices: Devices | None
+
+    @classmethod
+    def of(cls, n: int, chunk: int | None, default: int, devices: Devices | None) -> "Chunks":
+        """Even chunks of at most the user's `chunk` rows, without padding if that is easily had."""
+        if chunk is not None and (not isinstance(chunk, int | np.integer) or chunk < 1):
+            raise ModelError(
+                f"`chunk` is the whole number of rows that a device takes at once, not {chunk!r}."
+            )
+        if n > MOST_ROWS:
+            raise ModelError(f"One call takes at most {MOST_ROWS:,} rows, not {n:,}. Make several calls.")
+        each = -(-n // (devices.count if devices else 1))
+        least = -(-each // int(chunk or default))
+        steps = next((k for k in range(least, least + least // 2 + 1) if each % k == 0), least)
+        return cls(n, -(-each // steps), steps, devices)
+
+    @property
+    def padded(self) -> int:
+        """The number of rows, padding included."""
+        return self.size * self.steps * (self.devices.count if self.devices else 1)
+
+    def rows(self, step: Any) -> Any:
+        """The numbers of the rows in one step. A device's rows lie together, so results stay where they are."""
+        starts = np.arange(0, self.padded, self.size * self.steps, dtype=np.int32)
+        return (starts[:, None] + np.arange(self.size, dtype=np.int32)).ravel() + step * self.size
+
+    def run(self, work: Callable[[Any], tuple[Any, Any]], axis: int, label: str, inputs: Any) -> Any:
+        """`work(rows)` gives results for each row, along `axis`, and sums. This joins the one and adds the other.
+
+        It is a loop on the host, which shows progress and stops on Ctrl-C, unless `inputs` are being traced.
+        """
+        if self.steps == 1:
+            return work(self.rows(0))
+        if tracing(inputs):
+            work = jax.checkpoint(work, prevent_cse=False)
+            return lax.scan(
+                lambda so_far, step: (_gather(self, axis, so_far, work(self.rows(step)), step), None),
+                _blank(self, axis, jax.eval_shape(work, self.rows(0))),
+                jnp.arange(self.steps, dtype=jnp.int32),
+            )[0]
+        so_far = None
+        with progress(self.steps, label) as bar:
+            for step in range(self.steps):
+                part = work(self.rows(step))
+                so_far = _blank_like(self, axis, part) if so_far is None else jax.block_until_ready(so_far)
+                so_far = _gather_in_place(self, axis, so_far, part, np.int32(step))
+                bar.update()
+        return so_far
+
+
+def tracing(inputs: Any) -> bool:
+    """Whether `inputs` are traced, or this runs inside `jit`, where even a constant is."""
+    return traced(inputs, jnp.zeros(()) + 0)
+
+
+def _blank(chunks: Chunks, axis: int, part: Any) -> Any:
+    rows = jax.tree.map(
+        lambda x: jnp.zeros((*x.shape[:axis], chunks.padded, *x.shape[axis + 1 :]), x.dtype), part[0]
+    )
+    return keep_split(chunks.devices, rows, axis), jax.tree.map(jnp.zeros_like, part[1])
+
+
+def _gather(chunks: Chunks, axis: int, so_far: Any, part: Any, step: Any) -> Any:
+    def place(whole: Any, piece: Any, start: Any) -> Any:
+        return jax.tree.map(lambda a, b: lax.dynamic_update_slice_in_dim(a, b, start, axis), whole, piece)
+
+    rows = so_far[0]
+    if jax.tree.leaves(rows):
+        rows = split_over(chunks.devices, place, (rows, part[0]), (step * chunks.size,), axis)
+    return rows, jax.tree.map(jnp.add, so_far[1], part[1])
+
+
+_blank_like = jax.jit(_blank, static_argnums=(0, 1))
+_gather_in_place = jax.jit(_gather, static_argnums=(0, 1), donate_argnums=2)
