@@ -8,8 +8,11 @@ import jax
 if "JAX_ENABLE_X64" not in os.environ:
     jax.config.update("jax_enable_x64", True)
 
+from econjax.bellman.accuracy import EulerErrors as EulerErrors
+from econjax.bellman.accuracy import euler_errors as euler_errors
 from econjax.bellman.egm import EGM as EGM
 from econjax.bellman.explanation import explain as explain
+from econjax.bellman.grid_check import check_grids as check_grids
 from econjax.bellman.method import Method as Method
 from econjax.bellman.searches import Exhaustive as Exhaustive
 from econjax.bellman.searches import Monotone as Monotone

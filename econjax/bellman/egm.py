@@ -17,7 +17,6 @@ from econjax.bellman.method import Method, Problem
 from econjax.bellman.person import Person, Pick
 from econjax.bellman.points import Points
 from econjax.kernels.axes import read
-from econjax.model.graph import upstream
 from econjax.model.node import Node
 from econjax.model.scope import Place
 from econjax.numerics.envelope import Envelope
@@ -50,13 +49,6 @@ class EGM(Method):
             f"`EGM` assumes that the reward is increasing and strictly concave in `{self.budget.spent}`, and that "
             f"more of it means less `{self.budget.saved}`, but that does not hold. Use `method=ej.Exhaustive()`"
         )
-
-    def meets_edges(self, node: Node) -> bool:
-        assert self.budget is not None
-        choice, saved = node.layout.intervals[0], self.budget.saved
-        after = node.downstream({saved}) & upstream(node.graph, ["continuation"]) & node.rules.keys()
-        bent = any(node.original(name) != saved for name in after) or any(move.child for move in node.moves)
-        return bent or choice in upstream(node.graph, node.layout.conditions)
 
     def maximise(self, problem: Problem) -> tuple[Pick, Array]:
         return problem.over_finite_choices(self._solve)
@@ -138,17 +130,21 @@ def _rows(problem: Problem, budget: Budget) -> tuple[Points, Array]:
     """The points that have an endogenous grid of their own, and each of the problem's points' row."""
     points, layout = problem.points, problem.node.layout
     spaces = {name: layout.states[name] for name in budget.rows} | layout.tastes
-    if not spaces.keys() <= points.index.keys():
-        return points, jnp.arange(points.size, dtype=jnp.int32).reshape(points.shape)
+    kept = sorted({points.axes[name] for name in spaces})
+    on_product = all(points.axes[name] not in kept for name in layout.states if name not in spaces)
+    if not on_product and spaces.keys() <= points.index.keys():
+        # A list of people, who share the rows of the grid.
+        row, index = jnp.zeros(points.size, jnp.int32), points.flat(spaces).index
+        for name, space in spaces.items():
+            row = row * space.size + index[name]
+        return Points.product(problem.context, spaces).adding(points.along([]).without(spaces)), row.reshape(
+            points.shape
+        )
     # The other states only set the size of the budget, so any one value of them will do.
-    any_one = points.at((jnp.int32(0),) * len(points.shape))
-    others = Place(
-        *({n: x for n, x in part.items() if n not in spaces} for part in (any_one.values, any_one.index))
+    rows = points.along(kept)
+    return rows, lax.broadcast_in_dim(
+        jnp.arange(rows.size, dtype=jnp.int32).reshape(rows.shape), points.shape, kept
     )
-    row, index = jnp.zeros(points.size, jnp.int32), points.flat(spaces).index
-    for name, space in spaces.items():
-        row = row * space.size + index[name]
-    return Points.product(problem.context, spaces).adding(others), row.reshape(points.shape)
 
 
 def _endogenous_row(

@@ -21,6 +21,7 @@ from econjax.errors import ModelError, listed, suggest, traced
 from econjax.model.graph import upstream
 from econjax.model.inputs import Context
 from econjax.model.node import Node
+from econjax.model.plan import Plan
 from econjax.model.scope import Place
 from econjax.model.spaces import matches, position_of
 from econjax.numerics.grids import numbers
@@ -34,10 +35,8 @@ _LARGEST_BATCH = 2**20
 def evaluate(solution: "Solution", name: str, age: Any, given: Mapping[str, Any], odds: bool) -> Array:
     """A variable, or the probabilities of a choice, broadcast over `age` and the `given` states."""
     plan = solution.plan
-    if (age is None) != (plan.ages is None):
-        raise ModelError(
-            "The model has no ages, so leave `age` out." if age is not None else "Say at which `age`."
-        )
+    if age is None or plan.ages is None:
+        position_of_age(plan, age)
     states = {key: numbers(value, f"`{key}`") for key, value in given.items()}
     ages = numbers(0 if age is None else age, "`age`")
     try:
@@ -48,9 +47,8 @@ def evaluate(solution: "Solution", name: str, age: Any, given: Mapping[str, Any]
     labels = plan.ages or (0,)
     if traced(ages):
         return _at_traced_ages(solution, name, jnp.broadcast_to(ages, shape), states, odds)
-    for label in np.unique(ages):
-        if label not in labels:
-            raise ModelError(f"The model has no age {label}. Its ages run from {labels[0]} to {labels[-1]}.")
+    for label in np.unique(ages) if plan.ages else ():
+        position_of_age(plan, label)
     states = {key: (jnp if traced(x) else np).broadcast_to(x, shape).ravel() for key, x in states.items()}
     positions = np.searchsorted(labels, np.broadcast_to(ages, shape).ravel())
     groups = [np.flatnonzero(positions == position) for position in np.unique(positions)]
@@ -64,7 +62,7 @@ def evaluate(solution: "Solution", name: str, age: Any, given: Mapping[str, Any]
     results = xp.concatenate(
         [xp.asarray(part)[: len(group)] for part, group in zip(parts, groups, strict=True)]
     )
-    return jnp.asarray(results[np.argsort(np.concatenate(groups))].reshape(*shape, *results.shape[1:]))
+    return jnp.asarray(results[np.argsort(np.concatenate(groups))].reshape(shape + results.shape[1:]))
 
 
 def _at_traced_ages(
@@ -87,16 +85,40 @@ def _at_traced_ages(
     results = jax.vmap(one)(
         ages.ravel(), {key: jnp.broadcast_to(x, ages.shape).ravel() for key, x in states.items()}
     )
-    return results.reshape(*ages.shape, *results.shape[1:])
+    return results.reshape(ages.shape + results.shape[1:])
+
+
+def position_of_age(plan: Plan, age: Any) -> int:
+    """The place of an age among the model's. The infinite horizon takes None."""
+    if (age is None) != (plan.ages is None):
+        raise ModelError(
+            "The model has no ages, so leave `age` out." if age is not None else "Say at which `age`."
+        )
+    if plan.ages and age not in plan.ages:
+        raise ModelError(f"The model has no age {age}. Its ages run from {plan.ages[0]} to {plan.ages[-1]}.")
+    return plan.ages.index(age) if plan.ages else 0
+
+
+def holder(plan: Plan, name: str, position: int) -> tuple[int, Node]:
+    """The segment of an age, and the stage that `name` means there."""
+    k = next(k for k, segment in enumerate(plan.segments) if position in segment.positions)
+    if nodes := holders(plan, plan.segments[k], name):
+        return k, nodes[0]
+    if any(holders(plan, segment, name) for segment in plan.segments):
+        raise ModelError(f"No stage that exists at age {(plan.ages or ())[position]} has `{name}`.")
+    raise unknown(plan, name)
+
+
+def placing(node: Node, name: str) -> list[str]:
+    """The variables that place a person in a stage. A stage without states needs only those that it reads."""
+    if not node.parent:
+        return list(node.layout.states)
+    reads = node.used | upstream(node.graph, [name.rpartition(".")[2]])
+    return [n for n in node.inherited if n in reads and n not in node.layout.stage.variables]
 
 
 def _wanted(node: Node, name: str, states: Mapping[str, Any]) -> list[str]:
-    """The variables that place a person in a stage. A stage without states needs only those that it reads."""
-    needed = list(node.layout.states)
-    if node.parent:
-        reads = node.used | upstream(node.graph, [name.rpartition(".")[2]])
-        needed = [n for n in node.inherited if n in reads and n not in node.layout.stage.variables]
-    needed += [choice for choice in node.layout.tastes if choice in states]
+    needed = placing(node, name) + [choice for choice in node.layout.tastes if choice in states]
     for key in states.keys() - {*needed, *node.inherited}:
         raise ModelError(
             f"`{name}` belongs to stage `{node.name}`, which has no state `{key}`. {suggest(key, needed)}"
@@ -110,13 +132,7 @@ def _at_one_age(
     solution: "Solution", name: str, position: int, states: dict[str, Any], n: int, odds: bool
 ) -> Array:
     plan = solution.plan
-    k = next(k for k, segment in enumerate(plan.segments) if position in segment.positions)
-    nodes = holders(plan, plan.segments[k], name)
-    if not nodes:
-        if any(holders(plan, segment, name) for segment in plan.segments):
-            raise ModelError(f"No stage that exists at age {(plan.ages or ())[position]} has `{name}`.")
-        raise unknown(plan, name)
-    node, bare = nodes[0], name.rpartition(".")[2]
+    (k, node), bare = holder(plan, name, position), name.rpartition(".")[2]
     if odds and bare not in node.layout.finite | node.layout.tastes:
         raise ModelError(f"`{name}` is not a choice from a set or a grid, so it has no probabilities.")
     states = {key: states[key] for key in _wanted(node, name, states)}

@@ -22,10 +22,10 @@ from econjax.numerics.grids import Grid
 NONE, BAD_LANDING, ASSUMPTION, NOT_A_NUMBER = range(4)
 
 
-def first_fault(
+def fault_kinds(
     node: Node, context: Context, points: Points, value: Array, pick: Pick, doubt: Array
-) -> Int[Array, "2"]:
-    """The gravest kind of fault among the points, and the flat position of its first case."""
+) -> Int[Array, "..."]:
+    """The kind of fault at each point."""
     context, points, value, pick = lax.stop_gradient((context, points, value, pick))
     kinds = jnp.where(doubt, ASSUMPTION, NONE)
     if any(watched(node)):
@@ -36,7 +36,11 @@ def first_fault(
             return functools.reduce(jnp.logical_or, (bad for _, _, bad, _ in found))
 
         kinds = jnp.where(~doubt & points.map(lands_badly, pick) & (value > -jnp.inf), BAD_LANDING, kinds)
-    kinds = jnp.where(value < jnp.inf, kinds, NOT_A_NUMBER).astype(jnp.int8).ravel()
+    return jnp.where(value < jnp.inf, kinds, NOT_A_NUMBER).astype(jnp.int8)
+
+
+def first_fault(kinds: Int[Array, "..."]) -> Int[Array, "2"]:
+    """The gravest kind of fault, and the flat position of its first case."""
     worst = kinds.max()
     first = lax.cond(worst > NONE, lambda: jnp.argmax(kinds).astype(jnp.int32), lambda: jnp.int32(0))
     return jnp.stack([worst.astype(jnp.int32), first])

@@ -7,10 +7,10 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array
 
+from econjax.bellman.settings import Settings
 from econjax.bellman.smoothing import Tables, curvature_of
 from econjax.bellman.sweep import SEARCHED, Solved, blank_tables, sweep
 from econjax.display.progress import progress
-from econjax.kernels.backends import Backend
 from econjax.model.inputs import Inputs
 from econjax.model.parameters import Parameters
 from econjax.model.plan import Plan, Segment
@@ -20,10 +20,10 @@ History = tuple[dict[str, Solved], ...]
 
 
 def _ages(
+    settings: Settings,
     segment: Segment,
     inputs: Inputs,
     curvature: Array | None,
-    backend: Backend | None,
     positions: Array,
     later: Tables,
 ) -> dict[str, Solved]:
@@ -32,7 +32,9 @@ def _ages(
         jax.checkpoint, prevent_cse=False, policy=jax.checkpoint_policies.save_only_these_names(SEARCHED)
     )
     def age(later: Tables, position: Array) -> tuple[Tables, dict[str, Solved]]:
-        solved = sweep(segment, inputs.at(position), later, curvature, backend)
+        solved = sweep(
+            segment, inputs.at(position), later, curvature, settings.backend, devices=settings.devices
+        )
         # A stage that is missing here belongs to the next segment, so this is the segment's only age.
         return {name: solved[name].tables if name in solved else later[name] for name in later}, solved
 
@@ -45,40 +47,40 @@ def _after(plan: Plan, segment: Segment, following: dict[str, Solved] | None) ->
     return {name: jax.tree.map(lambda x: x[0], following[name].tables) for name in segment.entries}
 
 
-def backward(inputs: Inputs, backend: Backend | None) -> History:
+def backward(settings: Settings, parameters: Parameters) -> History:
     """Solve every age."""
     history: History = ()
+    inputs = Inputs(settings.plan, parameters)
     curvature = curvature_of(inputs)
     for segment in reversed(inputs.plan.segments):
         later = _after(inputs.plan, segment, history[0] if history else None)
-        history = (_ages(segment, inputs, curvature, backend, jnp.array(segment.positions), later), *history)
+        history = (_ages(settings, segment, inputs, curvature, jnp.array(segment.positions), later), *history)
     return history
 
 
-@functools.partial(jax.jit, static_argnums=(0, 1, 2))
+@functools.partial(jax.jit, static_argnums=(0, 1))
 def _one_age(
-    plan: Plan,
+    settings: Settings,
     segment: Segment,
-    backend: Backend | None,
     parameters: Parameters,
     position: Array,
     later: Tables,
 ) -> dict[str, Solved]:
-    inputs = Inputs(plan, parameters)
-    return _ages(segment, inputs, curvature_of(inputs), backend, position[None], later)
+    inputs = Inputs(settings.plan, parameters)
+    return _ages(settings, segment, inputs, curvature_of(inputs), position[None], later)
 
 
-def backward_in_steps(plan: Plan, parameters: Parameters, backend: Backend | None) -> History:
+def backward_in_steps(settings: Settings, parameters: Parameters) -> History:
     """`backward` as a loop on the host, which shows progress and stops on Ctrl-C."""
     history: History = ()
-    following = None
+    plan, following = settings.plan, None
     with progress(plan.n_ages, "solving") as bar:
         for segment in reversed(plan.segments):
             ages = []
             for position in reversed(segment.positions):
                 later = _after(plan, segment, following)
                 following = jax.block_until_ready(
-                    _one_age(plan, segment, backend, parameters, jnp.asarray(position), later)
+                    _one_age(settings, segment, parameters, jnp.asarray(position), later)
                 )
                 ages.append(following)
                 bar.update()

@@ -1,7 +1,7 @@
 """The infinite horizon: a fixed point of one age, differentiated by the implicit function theorem."""
 
 import functools
-from typing import Any, NamedTuple
+from typing import Any
 
 import equinox as eqx
 import jax
@@ -10,13 +10,12 @@ from jax import lax
 from jax.flatten_util import ravel_pytree
 from jaxtyping import Array
 
+from econjax.bellman.settings import Settings
 from econjax.bellman.smoothing import Tables, curvature_of
 from econjax.bellman.sweep import Solved, blank_tables, sweep
 from econjax.display.progress import progress
-from econjax.kernels.backends import Backend
 from econjax.model.inputs import Inputs
 from econjax.model.parameters import Parameters
-from econjax.model.plan import Plan
 from econjax.numerics import fixed_point
 from econjax.numerics.fixed_point import RUNNING, Convergence, Iterate, Operator
 from econjax.numerics.linear import Vector, differentiable_solve
@@ -24,13 +23,6 @@ from econjax.numerics.tables import Table
 
 _SLOPE_SLACK = 100
 """Slopes are differences of values, so they may be this many times less exact."""
-
-
-class Settings(NamedTuple):
-    plan: Plan
-    backend: Backend | None
-    tolerance: float
-    max_steps: int
 
 
 def _operator(settings: Settings, parameters: Parameters) -> tuple[Operator, Any]:
@@ -46,11 +38,11 @@ def _operator(settings: Settings, parameters: Parameters) -> tuple[Operator, Any
 
     @jax.jit  # so that asking for its shapes does not trace it twice
     def step(x: Vector) -> tuple[Vector, dict[str, Solved]]:
-        solved = sweep(segment, context, unflatten(x), curvature, settings.backend)
+        solved = sweep(segment, context, unflatten(x), curvature, settings.backend, devices=settings.devices)
         return entries(solved), solved
 
     def again(x: Vector, solved: dict[str, Solved]) -> dict[str, Solved]:
-        return sweep(segment, context, unflatten(x), curvature, given=solved)
+        return sweep(segment, context, unflatten(x), curvature, given=solved, devices=settings.devices)
 
     def scale(x: Vector) -> Vector:
         def size(entries: Array, slack: float) -> Array:
@@ -78,7 +70,8 @@ def _begin(settings: Settings, operator: Operator, start: Tables | None) -> Iter
     plan = settings.plan
     # Expectations start at 1, where the powers that recursive preferences take of them are finite.
     tables = blank_tables(plan, plan.segments[0].entries, 1) if start is None else start
-    plain_steps = 0 if operator.monotone or start is not None else 20
+    blank = jnp.array([(tables[name]["value"].values == 0).all() for name in tables]).all()
+    plain_steps = 0 if operator.monotone else jnp.where(blank, 20, 0)
     return fixed_point.begin(operator, ravel_pytree(tables)[0], plain_steps)
 
 

@@ -74,6 +74,12 @@ def _states(plan: Plan) -> set[str]:
     return {name for layout in plan.layouts.values() for name in layout.states}
 
 
+def _tabulated(plan: Plan, node: Node, reads: set[str]) -> bool:
+    """Whether the following stages hold every variable whose expectation is among `reads`."""
+    wanted = {name for name in node.expectable if f"expected_{name}" in reads}
+    return all(wanted <= {*plan.channels[move.target.name]} for move in node.moves if move.target)
+
+
 def _functions(plan: Plan, node: Node) -> list[str]:
     """The model's functions that read this stage's variables, and nothing that is absent or random."""
     known = {*node.primitives, *node.graph, *plan.parameter_names, "age"}
@@ -90,7 +96,7 @@ def _functions(plan: Plan, node: Node) -> list[str]:
             name in node.rules
             and defines(plan, node, name)
             and required <= known
-            and reads & {*node.primitives}
+            and reads & {*node.primitives} and _tabulated(plan, node, reads)
         ):
             names += [name] * (name not in node.random)
     return names

@@ -15,11 +15,20 @@ from jax import lax
 from jaxtyping import Array
 
 _UNROLLED = 3
+FEWEST_BATCHES = 4
+"""Points that would make no more batches than this are taken all at once."""
+
+
+def batch_size() -> int:
+    """How many points to work on at once: what fits a CPU's cache, or keeps a GPU busy."""
+    return 2**10 if jax.default_backend() == "cpu" else 2**22
 
 
 def room_for(points: int) -> int:
-    """The room at each of so many points: what fits a CPU's cache, or keeps a GPU busy."""
-    return max(1, (2**17 if jax.default_backend() == "cpu" else 2**24) // max(points, 1))
+    """The room at each of so many points. On a CPU, enough points vectorise better without any."""
+    if jax.default_backend() != "cpu":
+        return 2**24 // min(max(points, 1), FEWEST_BATCHES * batch_size())
+    return 2**14 // max(points, 1) if points < batch_size() // 2 else 1
 
 
 def total(term: Callable[[Array, int], Array], n: int, room: int, dtype: jnp.dtype) -> Array:

@@ -120,7 +120,3 @@ class Method(eqx.Module):
     def assumption(self, node: Node) -> str:
         """What failed, and the remedy, where `maximise` reports that its assumption fails."""
         return f"the assumption of {type(self).__name__} fails"
-
-    def meets_edges(self, node: Node) -> bool:
-        """Whether a continuous choice can end on a kink or a `feasible` constraint."""
-        return True

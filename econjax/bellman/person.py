@@ -11,11 +11,13 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Bool, Float, Int
 
+from econjax.bellman.kinks import meets_edges
 from econjax.bellman.loops import total, unravel
+from econjax.errors import ModelError
 from econjax.model.graph import upstream
 from econjax.model.inputs import Context
 from econjax.model.node import Draw, Move, Node
-from econjax.model.scope import Place, Scope
+from econjax.model.scope import Place, Scope, guarded
 from econjax.numerics.peaks import Height, Peak, penalty, shares
 from econjax.numerics.tables import doom, doomed
 
@@ -102,9 +104,13 @@ class Person(Scope):
         """A variable of the stage that `move` leads to, with the stand-in for minus infinity."""
         if move.closed:
             return jnp.full((), doom(self.context.plan.dtype), self.context.plan.dtype)
+        if move.target and channel not in self.context.plan.channels[move.target.name]:
+            raise ModelError(
+                f"`expected_{channel}` is read, but stage `{move.target.name}` does not tabulate `{channel}`."
+            )
         if move.child is None:
-            point = [at._replace(value=self.guarded(at.value)) for at in self.landing(move).values()]
-            return self.context.tables[move.key][channel](point)
+            point = [at._replace(value=guarded(at.value, self.live)) for at in self.landing(move).values()]
+            return self.context.tables[move.key][channel](point, self.live is not None)
         place = self.handed_to(move.child)
         pick = self.pick_in(move.child, place)
         return _finite(
@@ -167,9 +173,7 @@ def n_options(node: Node) -> int:
     return math.prod(space.size for space in node.layout.tastes.values())
 
 
-def follow(
-    node: Node, context: Context, place: Place, pick: Pick, live: Array | None, room: int, edges: bool = True
-) -> Pick:
+def follow(node: Node, context: Context, place: Place, pick: Pick, live: Array | None, room: int) -> Pick:
     """`pick`, with the derivatives of its continuous choices."""
 
     def one(pick: Pick, option: Array | None) -> tuple[Peak, ...]:
@@ -179,7 +183,7 @@ def follow(
             Place(chooser.known, chooser.index),
             None if live is None else live & (pick.index >= 0),
         )
-        found = shares(height_of(node, room), pick.peaks, args, edges=edges)
+        found = shares(height_of(node, room), pick.peaks, args, edges=meets_edges(node, context))
         return tuple(Peak(share, p.gap, p.kind) for share, p in zip(found, pick.peaks, strict=True))
 
     return Pick(pick.index, _each_option(node, one, pick)) if pick.peaks else pick

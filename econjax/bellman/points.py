@@ -1,7 +1,7 @@
 """The states at which a stage is solved: a product of grids, or a list of people."""
 
 import math
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from typing import Any
 
 import equinox as eqx
@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array
 
+from econjax.bellman.loops import FEWEST_BATCHES, batch_size
 from econjax.kernels.axes import read
 from econjax.model.inputs import Context
 from econjax.model.scope import Place
@@ -23,6 +24,8 @@ class Points(eqx.Module):
     """Positions of the variables that lie on their nodes. None means the position along the axis."""
     axes: dict[str, int] = eqx.field(static=True)
     shape: tuple[int, ...] = eqx.field(static=True)
+    ascending: bool = eqx.field(static=True, default=True)
+    """Whether the states follow the order of their spaces, as a list of people does not."""
 
     @classmethod
     def product(cls, context: Context, spaces: Mapping[str, Space]) -> "Points":
@@ -35,7 +38,7 @@ class Points(eqx.Module):
     def listed(cls, place: Place, n: int | None) -> "Points":
         """`n` places whose variables are arrays of that length, or a single one if `n` is None."""
         axes = {} if n is None else dict.fromkeys(place.values, 0)
-        return cls(dict(place.values), dict(place.index), axes, () if n is None else (n,))
+        return cls(dict(place.values), dict(place.index), axes, () if n is None else (n,), ascending=False)
 
     @property
     def size(self) -> int:
@@ -45,7 +48,7 @@ class Points(eqx.Module):
         """These points with more variables: the same everywhere, or along a new last axis of length `n`."""
         axes = self.axes | ({} if n is None else dict.fromkeys(place.values, len(self.shape)))
         shape = self.shape + (() if n is None else (n,))
-        return Points(self.values | place.values, self.index | place.index, axes, shape)
+        return Points(self.values | place.values, self.index | place.index, axes, shape, self.ascending)
 
     def at(self, position: tuple[Array, ...]) -> Place:
         """The place at a position on each axis."""
@@ -58,6 +61,25 @@ class Points(eqx.Module):
         return Place(
             *({name: entry(name, x) for name, x in part.items()} for part in (self.values, self.index))
         )
+
+    def taking(self, name: str, positions: Array) -> "Points":
+        """The points at some positions along the axis of a variable that has one to itself."""
+        shape = tuple(len(positions) if k == self.axes[name] else n for k, n in enumerate(self.shape))
+        index = self.index | {name: positions} if name in self.index else self.index
+        return Points(self.values | {name: self.values[name][positions]}, index, self.axes, shape)
+
+    def along(self, kept: Sequence[int]) -> "Points":
+        """The points that lie along some of the axes, at the start of the others."""
+        first = self.at((jnp.int32(0),) * len(self.shape))
+        axes = {name: kept.index(axis) for name, axis in self.axes.items() if axis in kept}
+        values = first.values | {name: self.values[name] for name in axes}
+        index = first.index | {name: x for name, x in self.index.items() if name in axes}
+        return Points(values, index, axes, tuple(self.shape[axis] for axis in kept))
+
+    def without(self, names: Container[str]) -> Place:
+        """The variables other than `names`, as they are stored."""
+        values = {name: x for name, x in self.values.items() if name not in names}
+        return Place(values, {name: x for name, x in self.index.items() if name in values and x is not None})
 
     def flat(self, names: Iterable[str]) -> Place:
         """Some variables, with one entry for each point in row-major order."""
@@ -73,16 +95,25 @@ class Points(eqx.Module):
 
     def map(self, function: Callable[..., Any], *arrays: Any) -> Any:
         """`function(place, *entries)` at every point, where the arrays' first axes are the points'."""
-        fixed = Place(
-            *({n: x for n, x in part.items() if n not in self.axes} for part in (self.values, self.index))
-        )  # type: ignore[misc]
+        fixed = self.without(self.axes)
         if not self.shape:
             return function(fixed, *arrays)
 
         def one(place: Place, *entries: Any) -> Any:
             return function(Place(fixed.values | place.values, fixed.index | place.index), *entries)
 
-        rank = len(self.shape)
-        flat = jax.tree.map(lambda x: x.reshape(self.size, *x.shape[rank:]), arrays)
-        results = jax.vmap(one, axis_size=self.size)(self.flat(self.axes), *flat)
-        return jax.tree.map(lambda x: x.reshape(*self.shape, *x.shape[1:]), results)
+        flat = jax.tree.map(lambda x: x.reshape(self.size, *x.shape[len(self.shape) :]), arrays)
+        batches = -(-self.size // batch_size())
+        n = -(-self.size // batches)
+        if batches <= FEWEST_BATCHES:
+            results = jax.vmap(one, axis_size=self.size)(self.flat(self.axes), *flat)
+            return jax.tree.map(lambda x: x.reshape(*self.shape, *x.shape[1:]), results)
+        rows = jnp.minimum(jnp.arange(batches * n, dtype=jnp.int32), self.size - 1).reshape(batches, n)
+        stacked = jax.tree.map(lambda x: read(x, rows), (self.flat(self.axes), *flat))
+        results = jax.lax.map(
+            jax.checkpoint(lambda batch: jax.vmap(one, axis_size=n)(*batch), prevent_cse=False), stacked
+        )
+        return jax.tree.map(
+            lambda x: x.reshape(batches * n, *x.shape[2:])[: self.size].reshape(*self.shape, *x.shape[2:]),
+            results,
+        )

@@ -1,5 +1,6 @@
 """Going back to one age of a solved model, to solve it at other points or to move people through it."""
 
+import functools
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
@@ -9,7 +10,7 @@ from jaxtyping import Array
 
 from econjax.bellman.loops import room_for
 from econjax.bellman.person import Person, Pick, n_options, settle
-from econjax.bellman.smoothing import curvature_of, looking_ahead
+from econjax.bellman.smoothing import Tables, curvature_of, looking_ahead
 from econjax.bellman.sweep import Solved, tables_of
 from econjax.model.graph import upstream
 from econjax.model.inputs import Context, Inputs
@@ -36,23 +37,28 @@ class Replay:
             lambda x: x[position - self.plan.segments[segment].positions[0]], self.history[segment]
         )
 
+    def later(self, segment: int, position: Any) -> Tables:
+        """The tables of the age after one."""
+        if not self.plan.ages:
+            return tables_of(self.history[0])
+        last = self.plan.segments[segment].positions[-1]
+        within = tables_of(self.solved(segment, jnp.minimum(position + 1, last)))
+        if last == self.plan.n_ages - 1:
+            return within
+        beyond = tables_of(self.solved(segment + 1, last + 1))
+        return {
+            name: jax.tree.map(
+                functools.partial(jnp.where, position == last), beyond[name], within.get(name, beyond[name])
+            )
+            for name in self.plan.segments[segment].entries
+        }
+
     def context(self, segment: int, position: Any, node: Node) -> Context:
         """All that `node` read when it was solved at one age."""
-        now = later = tables_of(self.solved(segment, position))
-        if self.plan.ages:
-            last, entries = self.plan.segments[segment].positions[-1], self.plan.segments[segment].entries
-            later = tables_of(self.solved(segment, jnp.minimum(position + 1, last)))
-            if last < self.plan.n_ages - 1:
-                beyond = tables_of(self.solved(segment + 1, last + 1))
-                later = {
-                    name: jax.tree.map(
-                        lambda a, b: jnp.where(position == last, a, b),
-                        beyond[name],
-                        later.get(name, beyond[name]),
-                    )
-                    for name in entries
-                }
-        return looking_ahead(node, self.inputs.at(position), now, later, self.curvature)
+        now = tables_of(self.solved(segment, position))
+        return looking_ahead(
+            node, self.inputs.at(position), now, self.later(segment, position), self.curvature
+        )
 
     def known_at(self, position: Any, node: Node, *names: str) -> Array | int:
         """1, or NaN if a variable reads a parameter by age that was not given for this age."""

@@ -185,7 +185,7 @@ class Monotone(Exhaustive):
 
     def maximise(self, problem: Problem) -> tuple[Pick, Array | bool]:
         points = problem.points
-        if self.state not in points.index or points.index[self.state] is not None:
+        if not points.ascending:
             return super().maximise(problem)  # a list of people has no order to use
         axes = points.axes[self.state], list(problem.node.layout.finite).index(self.choice)
         value, index, violated = monotone_search(

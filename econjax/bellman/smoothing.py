@@ -38,7 +38,7 @@ def looking_ahead(
                 continue
             axes, main = axes_of(move.target, context, move.crosses), main_axis(plan, move.target)
             tables[move.key] = interpolants = {}
-            for channel in ["value", *sorted(member.expectable)]:
+            for channel in sorted({"value", *member.expectable} & {*plan.channels[move.target.name]}):
                 table = (later if move.crosses else now)[move.target.name][channel]
                 for name, chain in move.mixed.items():
                     table = table.expected(

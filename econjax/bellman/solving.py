@@ -11,7 +11,7 @@ from jaxtyping import Array
 
 from econjax.bellman import finite, infinite
 from econjax.bellman.diagnosis import UnsuitedMethod, raise_fault
-from econjax.bellman.infinite import Settings
+from econjax.bellman.settings import Settings
 from econjax.bellman.size import refuse_if_too_large, rough_work
 from econjax.bellman.smoothing import Tables
 from econjax.bellman.solution import Solution
@@ -22,6 +22,7 @@ from econjax.model.inputs import Inputs
 from econjax.model.model import Model
 from econjax.model.parameters import Parameters
 from econjax.model.plan import Plan, prepare
+from econjax.numerics.devices import as_devices
 from econjax.numerics.fixed_point import Convergence
 
 LONG_WORK = {"cpu": 2e9, "gpu": 1e12}
@@ -34,6 +35,7 @@ def solve(
     *,
     backend: Backend | None = None,
     dtype: DTypeLike | None = None,
+    devices: Any = None,
     start: Solution | None = None,
     tolerance: float | None = None,
     max_steps: int = 5000,
@@ -48,6 +50,7 @@ def solve(
         params: numbers, arrays, and values by age. New numbers never recompile.
         backend: `XLA()` or `Pallas()`. The default is Pallas on a GPU that supports it.
         dtype: `jnp.float32`, to give up precision for speed on a GPU.
+        devices: a list of devices, such as `jax.devices()`, or a `Mesh`, to share out the states.
         start: for the infinite horizon, an earlier solution of the same model to start from.
         tolerance: for the infinite horizon, the bound on the relative error of values. The default is
             1e-9, or 1e-4 in float32.
@@ -56,18 +59,22 @@ def solve(
     if not isinstance(backend, XLA | Pallas | None):
         raise ModelError(f"`backend` takes `ej.XLA()` or `ej.Pallas()`, not {backend!r}.")
     plan, parameters = prepare(model, params, dtype)
-    if "work" not in plan.memo:
-        refuse_if_too_large(plan)
+    spread = as_devices(devices)
+    if ("fits", spread) not in plan.memo:
+        refuse_if_too_large(plan, spread.count if spread else 1)
+        plan.memo["fits", spread] = True
         plan.memo["work"] = rough_work(plan) * (1 if plan.ages else 30)
     tables = None if start is None else _starting_tables(plan, start)
-    settings = Settings(plan, backend, tolerance or (1e-9 if plan.dtype.itemsize == 8 else 1e-4), max_steps)
+    settings = Settings(
+        plan, backend, tolerance or (1e-9 if plan.dtype.itemsize == 8 else 1e-4), max_steps, spread
+    )
     # Inside `jit` even a constant is traced, which tells a concrete call from one with fixed parameters.
     if plan.memo["work"] < LONG_WORK.get(jax.default_backend(), 1e12) or traced(
         parameters, tables, jnp.zeros(()) + 0
     ):
         solution = _solve(settings, parameters, tables)
     elif plan.ages:
-        solution = _assemble(settings, parameters, finite.backward_in_steps(plan, parameters, backend), None)
+        solution = _assemble(settings, parameters, finite.backward_in_steps(settings, parameters), None)
     else:
         solution = _assemble(
             settings, parameters, *infinite.stationary_in_steps(settings, parameters, tables)
@@ -82,6 +89,7 @@ def solve(
                 params,
                 backend=backend,
                 dtype=dtype,
+                devices=devices,
                 start=start,
                 tolerance=tolerance,
                 max_steps=max_steps,
@@ -107,9 +115,7 @@ def _starting_tables(plan: Plan, start: Solution) -> Tables:
 @functools.partial(jax.jit, static_argnums=0)
 def _solve(settings: Settings, parameters: Parameters, start: Tables | None) -> Solution:
     if settings.plan.ages:
-        return _assemble(
-            settings, parameters, finite.backward(Inputs(settings.plan, parameters), settings.backend), None
-        )
+        return _assemble(settings, parameters, finite.backward(settings, parameters), None)
     return _assemble(settings, parameters, *infinite.stationary(settings, parameters, start))
 
 

@@ -1,6 +1,8 @@
 """One age of backward induction: every stage, from the last to the first."""
 
-from collections.abc import Mapping
+import functools
+from collections.abc import Callable, Mapping
+from typing import Any
 
 import equinox as eqx
 import jax
@@ -8,17 +10,19 @@ import jax.numpy as jnp
 from jax.ad_checkpoint import checkpoint_name
 from jaxtyping import Array, Int
 
-from econjax.bellman.choosing import choose, method_of
-from econjax.bellman.faults import first_fault
+from econjax.bellman.choosing import choose
+from econjax.bellman.faults import fault_kinds, first_fault
+from econjax.bellman.kinks import meets_edges
 from econjax.bellman.loops import room_for
 from econjax.bellman.person import Pick, follow, n_options, settle
 from econjax.bellman.points import Points
-from econjax.bellman.smoothing import Tables, axes_of, looking_ahead
+from econjax.bellman.smoothing import Tables, looking_ahead
 from econjax.kernels.backends import Backend
 from econjax.model.inputs import Context
 from econjax.model.node import Node
 from econjax.model.plan import Plan, Segment
 from econjax.model.scope import Place
+from econjax.numerics.devices import Devices, keep_split, split_over
 from econjax.numerics.smooth import with_finite_slopes
 from econjax.numerics.tables import Table
 
@@ -42,6 +46,7 @@ def sweep(
     backend: Backend | None = None,
     *,
     given: Mapping[str, Solved] | None = None,
+    devices: Devices | None = None,
 ) -> dict[str, Solved]:
     """Solve every stage of one age, from the tables of the next.
 
@@ -52,17 +57,38 @@ def sweep(
     for node in reversed(segment.nodes.values()):
         ahead = looking_ahead(node, context, tables_of(solved), later, curvature)
         points = Points.product(context, node.layout.states)
-        if given is not None:
-            solved[node.name] = Solved(
-                *tabulate(node, ahead, points, given[node.name].pick), given[node.name].fault
-            )
-            continue
-        pick, doubt = choose(node, ahead, points, backend)
-        tables, pick = tabulate(node, ahead, points, checkpoint_name(pick, SEARCHED))
-        solved[node.name] = Solved(
-            tables, pick, first_fault(node, ahead, points, tables["value"].values, pick, doubt)
-        )
+        earlier = None if given is None else given[node.name]
+        work = functools.partial(_solve_at, node, backend)
+        tables, pick, kinds = _spread(devices, work, points, earlier and earlier.pick, ahead)
+        tables = _mended(node, points, tables)
+        solved[node.name] = Solved(tables, pick, earlier.fault if earlier else first_fault(kinds))
     return solved
+
+
+def _solve_at(
+    node: Node, backend: Backend | None, points: Points, pick: Pick | None, context: Context
+) -> tuple[dict[str, Table], Pick, Array | None]:
+    if pick is not None:
+        return *_evaluated(node, context, points, pick), None
+    pick, doubt = choose(node, context, points, backend)
+    tables, pick = _evaluated(node, context, points, checkpoint_name(pick, SEARCHED))
+    return tables, pick, fault_kinds(node, context, points, tables["value"].values, pick, doubt)
+
+
+def _spread(
+    devices: Devices | None, work: Callable[..., Any], points: Points, pick: Pick | None, context: Context
+) -> Any:
+    """`work(points, pick, context)`, with each device taking a piece of the longest axis."""
+    if devices is None or not points.shape:
+        return work(points, pick, context)
+    axis = points.shape.index(max(points.shape))
+    name = next(name for name, k in points.axes.items() if k == axis)
+
+    def piece(positions: Array, pick: Pick | None, points: Points, context: Context) -> Any:
+        return work(points.taking(name, positions.ravel()), pick, context)
+
+    positions = jnp.arange(points.shape[axis], dtype=jnp.int32).reshape(*[1] * axis, -1)
+    return keep_split(devices, split_over(devices, piece, (positions, pick), (points, context), axis), axis)
 
 
 def tables_of(solved: Mapping[str, Solved]) -> dict[str, dict[str, Table]]:
@@ -91,15 +117,27 @@ def blank_tables(plan: Plan, stages: tuple[str, ...], expected: float = 0) -> di
 
 def tabulate(node: Node, context: Context, points: Points, pick: Pick) -> tuple[dict[str, Table], Pick]:
     """The values and slopes that `pick` gives, and `pick` with its derivatives."""
+    tables, pick = _evaluated(node, context, points, pick)
+    return _mended(node, points, tables), pick
+
+
+def _mended(node: Node, points: Points, tables: dict[str, Table]) -> dict[str, Table]:
+    nodes = [points.values[name] for name in node.layout.states]
+    return {
+        channel: with_finite_slopes(table, nodes) if table.slopes else table
+        for channel, table in tables.items()
+    }
+
+
+def _evaluated(node: Node, context: Context, points: Points, pick: Pick) -> tuple[dict[str, Table], Pick]:
     channels, sloped = context.plan.channels[node.name], sloped_states(context.plan, node.name)
     room, live = room_for(points.size * n_options(node)), jnp.ones((), bool)
-    edges = method_of(node, context)[0].meets_edges(node)
     # By the envelope theorem, slopes need no response of the choice, except on an edge.
-    envelope = not edges and channels == ("value",)
+    envelope = not meets_edges(node, context) and channels == ("value",)
 
     def at(place: Place, pick: Pick) -> tuple[dict[str, Array], dict[str, list[Array]], Pick]:
         if envelope:
-            pick = follow(node, context, place, pick, live, room, edges=False)
+            pick = follow(node, context, place, pick, live, room)
 
         def values(states: list[Array]) -> tuple[dict[str, Array], tuple[dict[str, Array], Pick]]:
             moved = Place(place.values | dict(zip(sloped, states, strict=True)), place.index)
@@ -121,6 +159,5 @@ def tabulate(node: Node, context: Context, points: Points, pick: Pick) -> tuple[
     tables = {}
     for channel in channels:
         along = dict(zip(sloped, slopes[channel], strict=True))
-        table = Table(levels[channel], tuple(map(along.get, node.layout.states)))
-        tables[channel] = with_finite_slopes(table, axes_of(node.layout, context))
+        tables[channel] = Table(levels[channel], tuple(map(along.get, node.layout.states)))
     return tables, pick

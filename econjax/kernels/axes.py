@@ -37,6 +37,15 @@ class Axis(eqx.Module):
             return i, self._position(x) - i.astype(self.points.dtype)
         return i, (x - read(self.points, i)) * read(1 / jnp.diff(self.points), i)
 
+    def reached(self, x: Float[Array, ""], slack: float) -> Int[Array, ""]:
+        """The first node at or above `x`, or the last node. Passing one by `slack` of a cell does not count."""
+        x, n = lax.stop_gradient(x), len(self.points)
+        if self.spacing == "any":
+            cell = bisect(self.points + slack * jnp.diff(self.points, append=self.points[-1]), x)
+        else:
+            cell = jnp.clip(lax.stop_gradient(self._position(x)) - slack, 0, n - 2).astype(jnp.int32)
+        return jnp.where(x > self.points[0], cell + 1, 0)
+
     def _position(self, x: Float[Array, ""]) -> Float[Array, ""]:
         first, span, cells = self.points[0], self.points[-1] - self.points[0], len(self.points) - 1
         if self.pivot is None:

@@ -46,3 +46,39 @@ def margin(condition: Callable[..., Any], *args: Any) -> Array:
         return -of(inputs[0]) if name == "not" else jnp.where(value(v), 1.0, -1.0)
 
     return of(traced.jaxpr.outvars[0])
+
+
+_KINKED = {
+    "abs",
+    "ceil",
+    "clamp",
+    "floor",
+    "max",
+    "min",
+    "reduce_max",
+    "reduce_min",
+    "rem",
+    "round",
+    "sign",
+    "sort",
+}
+
+
+def has_kink(function: Callable[..., Any], variables: Any, *constants: Any) -> bool:
+    """Whether `function` puts `variables` through a comparison or another operation without a derivative."""
+
+    def rough(equation: Any) -> bool:
+        if equation.params.get("name") == "crra":
+            return False
+        inner = [e for jaxpr in core.jaxprs_in_params(equation.params) for e in jaxpr.eqns]
+        rounds = any(not jnp.issubdtype(v.aval.dtype, jnp.floating) for v in equation.outvars)
+        return equation.primitive.name in _KINKED or rounds or any(map(rough, inner))
+
+    jaxpr = jax.make_jaxpr(function)(variables, *constants).jaxpr
+    moving = set(jaxpr.invars[: len(jax.tree.leaves(variables))])
+    for equation in jaxpr.eqns:
+        if any(isinstance(v, core.Var) and v in moving for v in equation.invars):
+            if rough(equation):
+                return True
+            moving.update(equation.outvars)
+    return False

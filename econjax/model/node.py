@@ -217,12 +217,10 @@ class Node:
 
     @functools.cached_property
     def expectable(self) -> set[str]:
-        """The variables of the following stages whose expectation some rule here takes."""
+        """The variables whose expectation some rule here takes."""
         wanted = {a[9:] for rule in self.rules.values() for a in rule.arguments if a.startswith("expected_")}
         known = {"value", "reward", "continuation", *dict(self.model.functions)}
-        for move in self.moves:
-            stages = [move.target.stage] if move.target else self.model.stages
-            known |= {name for stage in stages for name in stage.variables}
+        known |= {name for stage in self.model.stages for name in stage.variables}
         return {name for name in wanted & known if f"expected_{name}" not in self.rules}
 
     @property
@@ -234,17 +232,18 @@ class Node:
     @functools.cached_property
     def used(self) -> set[str]:
         """Everything that solving this stage reads."""
-        handed = [
-            n
-            for n in (self.parent.expectable if self.parent else ())
-            if n in self.graph or n in self.primitives
-        ]
-        return upstream(self.graph, [*self.decisive, *handed])
+        return upstream(self.graph, [*self.decisive, *(self.parent.expectable if self.parent else ())])
 
     @functools.cached_property
     def random(self) -> set[str]:
         """The variables that are not known until the draws are made."""
         return self.downstream({name for draw in self.draws for name in draw.names}, self.looking_ahead)
+
+    @functools.cached_property
+    def personal(self) -> set[str]:
+        """The variables that can differ between people who draw the same shocks."""
+        common = {name for draw in self.draws if draw.kind == "shock" and draw.space for name in draw.names}
+        return self.downstream({*self.primitives, *self.spaces, *self.looking_ahead} - common)
 
     @property
     def looking_ahead(self) -> set[str]:

@@ -44,6 +44,7 @@ class Plan:
     def __init__(self, model: Model, parameters: Parameters, names: list[str], dtype: DTypeLike):
         self.model, self.dtype, self.ages = model, jnp.dtype(dtype), model.ages
         self.parameter_names = {*parameters.shared, *parameters.by_age}
+        self.names = names
         self._check_names(names)
         built = Layouts(model, parameters, names, dtype)
         self.layouts, self.spaces = built.stages, built.spaces
@@ -107,10 +108,14 @@ class Plan:
     def _channels(self) -> dict[str, tuple[str, ...]]:
         """For each stage, the variables that it tabulates for its predecessors."""
         channels = {name: {"value"} for name in self.layouts}
-        for node in self.nodes():
-            for move in node.moves:
-                if move.target:
-                    channels[move.target.name] |= node.expectable
+        for _ in self.layouts:  # what a stage tabulates may itself read an expectation
+            for node in self.nodes():
+                needed = upstream(node.graph, [*node.decisive, *channels[node.name]])
+                for name in node.expectable:
+                    targets = [move.target for move in node.moves if move.target]
+                    able = all(name in (*t.stage.variables, *t.rules, "continuation") for t in targets)
+                    for target in targets if able or f"expected_{name}" in needed else ():
+                        channels[target.name].add(name)
         for node in self.nodes():
             for name in channels[node.name] - {*node.graph, *node.primitives}:
                 raise ModelError(

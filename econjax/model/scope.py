@@ -30,6 +30,13 @@ class Place(eqx.Module):
     index: dict[str, Array]
 
 
+def guarded(value: Any, live: Array | None) -> Any:
+    """`value`, cut off from derivatives where it is not `live`."""
+    if live is None or not eqx.is_inexact_array(value) or value.size > _LARGEST_GUARDED:
+        return value
+    return jnp.where(live, value, lax.stop_gradient(value))
+
+
 class Scope:
     """Evaluates a stage's rules at one point.
 
@@ -40,6 +47,8 @@ class Scope:
 
     def __init__(self, node: Node, context: Context, place: Place, live: Bool[Array, ""] | None = None):
         self.node, self.context, self.live = node, context, live
+        self.possible: Bool[Array, ""] | None = None
+        """The part of `live` that is the same for everyone: that the shocks drawn so far can happen."""
         self.known: dict[str, Any] = dict(place.values)
         self.index = dict(place.index)
 
@@ -52,7 +61,8 @@ class Scope:
         rule = self.node.rules.get(name)
         if rule is None:
             return self.context.params[name]
-        result = self.apply(rule)
+        # A rule that is the same for everyone is guarded alike for everyone, so it runs only once.
+        result = self.apply(rule) if name in self.node.personal else self._apply(rule, self.possible)
         if name.startswith((":", "next_")) or name in ("reward", "value"):
             return result if name.startswith(":odds") else self.scalar(result, rule)
         return result
@@ -63,22 +73,20 @@ class Scope:
 
     def apply(self, rule: Rule) -> Any:
         """The result of `rule` at this point."""
+        return self._apply(rule, self.live)
+
+    def _apply(self, rule: Rule, live: Array | None) -> Any:
         if rule.alias:
             return self[rule.alias]
-        result = rule({name: self.guarded(value) for name, value in self.arguments(rule).items()})
+        result = rule({name: guarded(value, live) for name, value in self.arguments(rule).items()})
         if result is None:
             raise ModelError(f"{rule.label[0].upper()}{rule.label[1:]} returns nothing. Add a `return`.")
         if isinstance(result, list):
             result = jnp.stack(result)
         result = spaces.cast(result, self.context.plan.dtype)
-        if self.live is None or not rule.arguments or not eqx.is_inexact_array(result):
+        if live is None or not rule.arguments or not eqx.is_inexact_array(result):
             return result
-        return jnp.where(self.live, result, 1)
-
-    def guarded(self, value: Any) -> Any:
-        if self.live is None or not eqx.is_inexact_array(value) or value.size > _LARGEST_GUARDED:
-            return value
-        return jnp.where(self.live, value, lax.stop_gradient(value))
+        return jnp.where(live, result, 1)
 
     def scalar(self, result: Any, rule: Rule) -> Array:
         if isinstance(result, tuple) or getattr(result, "shape", None) != ():
@@ -173,9 +181,12 @@ class Scope:
             return self.given({name: read(space.points, outcome)}, {name: outcome}, live)
         nodes = (self.context.space(draw.space) if draw.space else self[f":odds:{name}"]).nodes
         columns = [nodes] if nodes.ndim == 1 else list(nodes.T)
-        return self.given(
+        scope = self.given(
             {n: read(column, outcome) for n, column in zip(draw.names, columns, strict=True)}, live=live
         )
+        if draw.space and self.live is not None and live is not True:
+            scope.possible = live if self.possible is None else self.possible & live
+        return scope
 
     def position(self, name: str) -> Array:
         """The index of a variable from a finite space."""

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array
 
-from econjax.numerics.linear import Vector, solve_linear
+from econjax.numerics.linear import Vector, newton_step
 
 CONVERGED, RUNNING, OUT_OF_STEPS, UNDISCOUNTED, ROUNDING, NOT_A_NUMBER = range(6)
 
@@ -74,7 +74,7 @@ def advance(operator: Operator, state: Iterate, tolerance: float, max_steps: int
         _, slope = jax.linearize(lambda x: operator.frozen(x, by_products), x)
 
         def apply(v: Vector) -> Vector:
-            return v - jnp.where(finite, slope(jnp.where(finite, v * scale, 0)) / scale, 0)
+            return v - jnp.where(finite, slope(jnp.where(finite, v * scale, 0)) * (1 / scale), 0)
 
         counted = finite & operator.is_value
         ones = jnp.where(counted, 1 / scale, 0)
@@ -85,15 +85,23 @@ def advance(operator: Operator, state: Iterate, tolerance: float, max_steps: int
         lifetime = 1 / jnp.where(bounded, 1 - discount, 1e-3)
         close = bounded & (10 * lifetime * residual <= tolerance)
         accuracy = jnp.maximum(jnp.minimum(residual, 1e-2 / lifetime), eps**0.6)
-        step = solve_linear(apply, jnp.where(close | endless, 0, gap), accuracy)
+
+        def solve(state: tuple[Array, Vector, Vector]) -> tuple[Array, Vector, Vector]:
+            first = state[0] == 0
+            x = newton_step(apply, jnp.where(first, gap, ones), jnp.where(first, accuracy, eps**0.4))
+            return state[0] + 1, jnp.where(first, x, state[1]), x
+
+        def wanted(state: tuple[Array, Vector, Vector]) -> Array:
+            # Where some states do not discount, a second solve finds every state's expected lifetime.
+            unsure = ~bounded & (jnp.abs(state[1]).max() <= tolerance)
+            return ~close & ~endless & (state[0] < 1 + unsure)
+
+        solves, step, lengths = lax.while_loop(
+            wanted, solve, (jnp.int32(0), jnp.zeros_like(x), jnp.zeros_like(x))
+        )
         error = jnp.where(close, lifetime * residual, jnp.abs(step).max())
-
-        def lifetimes() -> Array:
-            # Some states discount and others do not. Values are finite if every lifetime is positive.
-            lengths = jnp.where(counted, solve_linear(apply, ones, 1e-6) * scale, 1)
-            return jnp.where(lengths.min() > 0, lengths.max(), jnp.inf)
-
-        lifetime = lax.cond(~bounded & ~endless & (error <= tolerance), lifetimes, lambda: lifetime)
+        lengths = jnp.where(counted, lengths * scale, 1)
+        lifetime = jnp.where(solves < 2, lifetime, jnp.where(lengths.min() > 0, lengths.max(), jnp.inf))
         outcome = jnp.select(
             [endless | (lifetime == jnp.inf), eps * lifetime > tolerance, error <= tolerance],
             [UNDISCOUNTED, ROUNDING, CONVERGED],

@@ -1,6 +1,10 @@
-"""Linear solves that check their own answer."""
+"""Linear solves that check their own answer.
+
+A failed solve gives NaN. Systems too large to factorise go to BiCGStab.
+"""
 
 from collections.abc import Callable
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -9,56 +13,99 @@ from jax import lax
 from jaxtyping import Array, ArrayLike, Float
 
 Vector = Float[Array, " n"]
+Linear = Callable[[Vector], Vector]
 LARGEST_DENSE = 256
 
 
-def solve_linear(
-    apply: Callable[[Vector], Vector], b: Vector, tolerance: ArrayLike, *, dense: bool = True
-) -> Vector:
-    """The x with `apply(x) = b`, or NaN if its residual cannot be brought below `tolerance` times b.
+class _Operator(lx.FunctionLinearOperator):
+    """Skips the product with the zero start, because each product compiles a copy of the function."""
 
-    Small systems are factorised, unless `dense` is false. Others go to BiCGStab, restarted with
+    zero: Vector
+
+    def __init__(self, apply: Linear, zero: Vector):
+        super().__init__(apply, jax.ShapeDtypeStruct(zero.shape, zero.dtype))
+        self.zero = zero
+
+    def mv(self, vector: Any) -> Any:
+        return vector if vector is self.zero else super().mv(vector)
+
+
+def _length(x: Vector) -> Array:
+    return jnp.sqrt(x @ x)
+
+
+def _iterate(apply: Linear, b: Vector, tolerance: ArrayLike) -> tuple[Vector, Array]:
+    """BiCGStab's x, and whether its estimate of the residual fell to `tolerance` times that of zero."""
+    size, operator = _length(b), _Operator(apply, jnp.zeros_like(b))
+    floor = 10 * jnp.finfo(b.dtype).eps
+    solver = lx.BiCGStab(rtol=0.0, atol=jnp.maximum(tolerance, floor), norm=_length, max_steps=400)
+    # The solver's own method: `lx.linear_solve` adds derivative rules, which are slow to trace.
+    x, result, _ = solver.compute(operator, b * jnp.where(size > 0, 1 / size, 0), {"y0": operator.zero})
+    return jnp.where(size > 0, x * size, 0), (result == lx.RESULTS.successful) | (size == 0)
+
+
+def _settled(x: Vector, residual: Vector, b: Vector, tolerance: ArrayLike) -> Array:
+    # Rounding leaves a residual in proportion to x, which excuses it unless the system is nearly singular.
+    size, floor = jnp.abs(b).max(), 100 * jnp.finfo(b.dtype).eps
+    return jnp.abs(residual).max() <= tolerance * size + floor * jnp.minimum(
+        jnp.abs(x).max(), size * floor**-0.66
+    )
+
+
+def _factorise(apply: Linear, b: Vector, tolerance: ArrayLike) -> Vector:
+    matrix = jax.vmap(apply, out_axes=1)(jnp.eye(b.size, dtype=b.dtype))
+    x = lx.linear_solve(lx.MatrixLinearOperator(matrix), b, lx.LU(), throw=False).value
+    return jnp.where(_settled(x, b - matrix @ x, b, tolerance), x, jnp.nan)
+
+
+def newton_step(apply: Linear, b: Vector, tolerance: ArrayLike) -> Vector:
+    """The x with `apply(x) = b`, from one attempt, for a caller that checks the result and can try again."""
+    if b.size <= LARGEST_DENSE:
+        return _factorise(apply, b, tolerance)
+    x, solved = _iterate(apply, b, tolerance)
+    return jnp.where(solved, x, jnp.nan)
+
+
+def solve_linear(apply: Linear, b: Vector, tolerance: ArrayLike, *, dense: bool = True) -> Vector:
+    """The x with `apply(x) = b`, with a true residual below `tolerance` times b.
+
+    Small systems are factorised, unless `dense` is false. For others BiCGStab is restarted, with
     Richardson steps in between, which suit operators of the form I - (a contraction).
     """
-    size = jnp.abs(b).max()
-    b = b / jnp.where(size > 0, size, 1)
-    floor = 100 * jnp.finfo(b.dtype).eps
-
-    def settled(x: Vector, residual: Vector) -> Array:
-        return jnp.abs(residual).max() <= tolerance + floor * jnp.minimum(jnp.abs(x).max(), floor**-0.66)
-
     if dense and b.size <= LARGEST_DENSE:
-        matrix = jax.vmap(apply, out_axes=1)(jnp.eye(b.size, dtype=b.dtype))
-        x = lx.linear_solve(lx.MatrixLinearOperator(matrix), b, lx.LU(), throw=False).value
-        return jnp.where(settled(x, b - matrix @ x), x * size, jnp.nan)
+        return _factorise(apply, b, tolerance)
 
-    operator = lx.FunctionLinearOperator(apply, jax.ShapeDtypeStruct(b.shape, b.dtype))
+    def restart(state: tuple[Array, Vector, Vector]) -> tuple[Array, Vector, Vector]:
+        attempt, x, residual = state
+        step, _ = _iterate(apply, residual, tolerance * jnp.abs(b).max() / _length(residual))
 
-    def restart(state: tuple[Vector, Vector, Array]) -> tuple[Vector, Vector, Array]:
-        x, residual, attempt = state
-        # Restarting from another residual is what gets BiCGStab past a breakdown.
-        x, residual = lax.fori_loop(
-            0, 4 + 20 * attempt**2, lambda _, s: (s[0] + s[1], s[1] - apply(s[1])), (x, residual)
+        def improve(state: tuple[Array, Vector, Vector]) -> tuple[Array, Vector, Vector]:
+            # First BiCGStab's step, if it helps. If that is not enough, Richardson steps follow, because
+            # restarting from another residual is what gets BiCGStab past a breakdown.
+            k, x, residual = state
+            move = jnp.where(k == 0, step, residual)
+            left = residual - apply(move)
+            keep = (k > 0) | (left @ left < residual @ residual)
+            return k + 1, jnp.where(keep, x + move, x), jnp.where(keep, left, residual)
+
+        _, x, residual = lax.while_loop(
+            lambda s: (s[0] <= 20 * attempt**2) & ~_settled(*s[1:], b, tolerance),
+            improve,
+            (jnp.int32(0), x, residual),
         )
-        norm = jnp.abs(residual).max()
-        solver = lx.BiCGStab(rtol=0.0, atol=jnp.maximum(tolerance / norm / 2, floor), max_steps=400)
-        # The solver's own method: `lx.linear_solve` adds derivative rules, which are slow to trace.
-        step, _, _ = solver.compute(solver.init(operator, {}), residual / norm, {})
-        trial = b - apply(x + norm * step)
-        better = jnp.abs(trial).max() < norm
-        return jnp.where(better, x + norm * step, x), jnp.where(better, trial, residual), attempt + 1
+        return attempt + 1, x, residual
 
-    def unsettled(state: tuple[Vector, Vector, Array]) -> Array:
-        return ~settled(*state[:2]) & (state[2] < 12) & jnp.isfinite(state[1]).all()
+    def unsettled(state: tuple[Array, Vector, Vector]) -> Array:
+        return (state[0] <= 12) & ~_settled(*state[1:], b, tolerance) & jnp.isfinite(state[2]).all()
 
-    x, residual, _ = lax.while_loop(unsettled, restart, (jnp.zeros_like(b), b, jnp.int32(0)))
-    return jnp.where(settled(x, residual), x * size, jnp.nan)
+    _, x, residual = lax.while_loop(unsettled, restart, (jnp.int32(1), jnp.zeros_like(b), b))
+    return jnp.where(_settled(x, residual, b, tolerance), x, jnp.nan)
 
 
-def differentiable_solve(apply: Callable[[Vector], Vector], b: Vector, *, dense: bool = True) -> Vector:
+def differentiable_solve(apply: Linear, b: Vector, *, dense: bool = True) -> Vector:
     """`solve_linear` to nearly full precision, with derivatives of every order in both modes."""
 
-    def solve(apply: Callable[[Vector], Vector], b: Vector) -> Vector:
+    def solve(apply: Linear, b: Vector) -> Vector:
         return solve_linear(apply, b, float(jnp.finfo(b.dtype).eps) ** 0.7, dense=dense)
 
     return lax.custom_linear_solve(apply, b, solve, transpose_solve=solve)

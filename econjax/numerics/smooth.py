@@ -10,127 +10,161 @@ The other axes blend these splines, and splines of the slopes along those axes, 
 weights (Adini's element). The result has a continuous slope along the main axis, and along a second.
 """
 
-import itertools
 import math
 from collections.abc import Sequence
+from typing import NamedTuple, cast
 
 import equinox as eqx
+import jax
 import jax.numpy as jnp
+from jax import lax
 from jaxtyping import Array, Float
 
 from econjax.kernels.axes import Axis, read
+from econjax.kernels.graph import repeat
 from econjax.numerics.tables import Coordinate, Table, doom, doomed, rounding
 from econjax.numerics.utility import box_cox
 
 _FLATTEST = 1e-3
 """The least fall of y over a cell. Any fall gives a valid spline; a tiny one would lose digits."""
 
-_Cubic = tuple[Array, Array, Array, Array]
-
 
 class SmoothTable(eqx.Module):
     """A `Table` with slopes, ready to be read anywhere.
 
-    Arrays are flat, with the main axis last. Cell i ends at node i, so cell 0 lies below the grid.
+    `rows` has one row for each node, with the main axis running fastest, and describes the cell that
+    ends at that node; the first cell lies below the grid. A row holds the cell's start, y there, the
+    slope of y, the cubic for the value, and a cubic for the slope along each lesser axis.
     """
 
     axes: tuple[Axis | None, ...]
     power: Float[Array, ""]
-    starts: Float[Array, " main"]
-    offsets: Float[Array, " cells"]
-    rates: Float[Array, " cells"]
-    value: _Cubic
-    slopes: dict[int, _Cubic]
+    rows: Float[Array, "cells coefficients"]
     main: int = eqx.field(static=True)
     strides: tuple[int, ...] = eqx.field(static=True)
 
     def __init__(self, table: Table, axes: Sequence[Axis | None], main: int, curvature: Array | None):
-        grids = {k: axis.points for k, axis in enumerate(axes) if axis is not None}
+        self.axes, self.main = tuple(axes), main
+        order = [k for k in range(len(axes)) if k != main] + [main]
+        shape = table.values.shape
+        self.strides = tuple(
+            math.prod(shape[j] for j in order[order.index(k) + 1 :]) for k in range(len(axes))
+        )
         alive = ~doomed(table.values)
         values = jnp.where(alive, table.values, 0)
-        slopes = {}
-        for k, points in grids.items():
-            given = table.slopes[k] if table.slopes else None
-            slopes[k] = jnp.where(
-                alive, _differences(values, alive, points, k) if given is None else given, 0
-            )
+
+        def along(k: int, x: Array, given: Array | None = None) -> Array:
+            slopes = _differences(x, alive, self.axis(k).points, k) if given is None else given
+            return jnp.where(alive, slopes, 0)
 
         def last(x: Array) -> Array:
             return jnp.moveaxis(x, main, -1)
 
-        cells = _Cells(grids[main], last(alive), last(slopes[main]), curvature)
-        constant, *rest = cells.cubic(last(values), last(slopes[main]))
-        self.value = (jnp.where(last(alive).ravel(), constant, doom(values.dtype)), *rest)  # type: ignore[assignment]
-        self.slopes = {
-            k: cells.cubic(last(slopes[k]), last(_differences(slopes[main], alive, points, k)))
-            for k, points in grids.items()
-            if k != main
+        slopes = {
+            k: along(k, values, table.slopes[k] if table.slopes else None) for k in (main, *self.lesser)
         }
-        self.axes, self.main, self.power, self.starts = tuple(axes), main, cells.power, cells.starts
-        self.offsets, self.rates = cells.offsets.ravel(), cells.rates.ravel()
-        order = [k for k in range(values.ndim) if k != main] + [main]
-        self.strides = tuple(
-            math.prod(values.shape[j] for j in order[order.index(k) + 1 :]) for k in range(values.ndim)
-        )
+        cells = _MainCells(self.axis(main).points, last(alive), last(slopes[main]), curvature)
+        constant, *rest = cells.cubic(last(values), last(slopes[main]))
+        columns = [
+            cells.starts,
+            cells.offsets,
+            cells.rates,
+            jnp.where(last(alive), constant, doom(values.dtype)),
+            *rest,
+        ]
+        for k in self.lesser:
+            columns += cells.cubic(last(slopes[k]), last(along(k, slopes[main])))
+        self.power = cells.power
+        self.rows = jnp.stack(jnp.broadcast_arrays(*columns), -1).reshape(-1, len(columns))
 
-    def __call__(self, point: Sequence[Coordinate]) -> Float[Array, ""]:
-        x, axis = point[self.main].value, self.axes[self.main]
-        assert axis is not None
-        cell = axis.cell(x)
-        near = rounding(x.dtype) * read(jnp.diff(axis.points), cell)
-        cell += (x > read(axis.points, cell) + jnp.where(cell > 0, near, 0)).astype(cell.dtype)
-        along = x - read(self.starts, cell)
-        base = cell + sum(
-            at.index * self.strides[k]
-            for k, at in enumerate(point)
-            if self.axes[k] is None and at.index is not None
-        )
-        total, lost = jnp.zeros_like(x), jnp.zeros((), bool)
-        for corner in itertools.product(*(_corners(self.axes[k], point[k]) for k in self.slopes)):
-            flat = base + sum(c.index * self.strides[k] for k, c in zip(self.slopes, corner, strict=True))
-            y = read(self.offsets, flat) + read(self.rates, flat) * along
-            z = box_cox(jnp.where(y <= 0, 1, y), self.power)
-            value = _polynomial(self.value, flat, z)
-            gone = (y <= 0) | doomed(value)
-            value = jnp.where(gone, 0, value) * (1 + sum(c.bend for c in corner))
-            for cubic, c in zip(self.slopes.values(), corner, strict=True):
-                value += jnp.where(gone, 0, _polynomial(cubic, flat, z)) * c.reach
-            weight = math.prod(c.weight for c in corner)
-            total += weight * value
-            lost |= gone & (weight > rounding(x.dtype))
+    def axis(self, k: int) -> Axis:
+        return cast(Axis, self.axes[k])
+
+    @property
+    def lesser(self) -> list[int]:
+        return [k for k, axis in enumerate(self.axes) if axis is not None and k != self.main]
+
+    def __call__(self, point: Sequence[Coordinate], sloped: bool = True) -> Float[Array, ""]:
+        """The value at a point. Unless `sloped`, it has no slope along a lesser axis that it is a node of."""
+        x, base = point[self.main]
+        if base is None:
+            base = self.axis(self.main).reached(x, rounding(x.dtype))
+        cells, offsets = {}, {}
+        for k, (axis, at) in enumerate(zip(self.axes, point, strict=True)):
+            if k != self.main and at.index is None:
+                cells[k] = _Cell.around(self.axis(k), at.value)
+            elif k != self.main:
+                base = base + at.index * self.strides[k]
+                if axis is not None and sloped:  # this is zero, but it carries the slope
+                    offsets[k] = at.value - read(axis.points, at.index)
+
+        def add_corner(corner: Array | int, so_far: tuple[Array, Array]) -> tuple[Array, Array]:
+            ends = {k: cell.end(corner >> j & 1) for j, (k, cell) in enumerate(cells.items())}
+            flat = sum((end.node * self.strides[k] for k, end in ends.items()), base)
+            # Without the barrier, XLA would find the cell again for each number that it reads.
+            first = lax.optimization_barrier(flat * self.rows.shape[1])
+
+            def numbers(start: int, n: int) -> list[Array]:
+                return [read(self.rows.ravel(), first + j) for j in range(start, start + n)]
+
+            start, offset, rate, *cubic = numbers(0, 7)
+            y = offset + rate * (x - start)
+            gone = (y <= 0) | doomed(cubic[0])
+            z = box_cox(jnp.where(gone, 1, y), self.power)
+            value = _polynomial(cubic, z) * (1 + sum(end.bend for end in ends.values()))
+            for k, reach in (offsets | {k: end.reach for k, end in ends.items()}).items():
+                value += _polynomial(numbers(7 + 4 * self.lesser.index(k), 4), z) * reach
+            weight = math.prod(end.weight for end in ends.values())
+            return so_far[0] + weight * jnp.where(gone, 0, value), so_far[1] | (
+                gone & (weight > rounding(x.dtype))
+            )
+
+        so_far, corners = (jnp.zeros_like(x), jnp.zeros((), bool)), 2 ** len(cells)
+        if corners > 2:  # a loop, because compile time grows with every copy of a corner's code
+            so_far = repeat(corners, jax.checkpoint(add_corner, prevent_cse=False), so_far)
+        else:
+            for corner in range(corners):
+                so_far = add_corner(corner, so_far)
+        total, lost = so_far
         return jnp.where(lost, doom(x.dtype), total)
 
 
-def _polynomial(cubic: _Cubic, flat: Array, z: Array) -> Array:
-    c0, c1, c2, c3 = (read(c, flat) for c in cubic)
+def _polynomial(c: Sequence[Array], z: Array) -> Array:
     inside = jnp.where(z > 1e-9, 0, z)  # past the last node only the straight part carries on
-    return c0 + c1 * z + inside * inside * (c2 + c3 * inside)
+    return c[0] + c[1] * z + inside * inside * (c[2] + c[3] * inside)
 
 
-class _Corner(eqx.Module):
+class _End(NamedTuple):
     """One end of a cell on a lesser axis, with the factors of its value and slope in Hermite's basis."""
 
-    index: Array
-    weight: Array | float
-    bend: Array | float
+    node: Array
+    weight: Array
+    bend: Array
     reach: Array
 
 
-def _corners(axis: Axis | None, at: Coordinate) -> list[_Corner]:
-    assert axis is not None
-    if at.index is not None:  # `reach` is zero here, but it carries the slope
-        return [_Corner(at.index, 1.0, 0.0, at.value - read(axis.points, at.index))]
-    cell, share = axis.locate(at.value)
-    width = read(jnp.diff(axis.points), cell)
-    t = jnp.where(share < 0, 0, jnp.where(share > 1, 1, share))
-    beyond = (share - t) * width
-    return [
-        _Corner(cell, 1 - t, t * (1 - 2 * t), width * t * (1 - t) + beyond),
-        _Corner(cell + 1, t, (1 - t) * (2 * t - 1), beyond - width * t * (1 - t)),
-    ]
+class _Cell(NamedTuple):
+    """A point's cell on a lesser axis: its share `t` of the way along, and how far it is past the grid."""
+
+    node: Array
+    t: Array
+    width: Array
+    beyond: Array
+
+    @classmethod
+    def around(cls, axis: Axis, x: Array) -> "_Cell":
+        node, share = axis.locate(x)
+        width = read(jnp.diff(axis.points), node)
+        t = jnp.where(share < 0, 0, jnp.where(share > 1, 1, share))
+        return cls(node, t, width, (share - t) * width)
+
+    def end(self, upper: Array | int) -> _End:
+        away = jnp.where(upper, 1 - self.t, self.t)
+        reach = self.beyond + jnp.where(upper, -self.width, self.width) * away * (1 - away)
+        return _End(self.node + upper, 1 - away, away * (1 - 2 * away), reach)
 
 
-class _Cells:
+class _MainCells:
     """The change of variable in each cell of the main axis, which is the last axis of every array."""
 
     def __init__(self, points: Array, alive: Array, slopes: Array, curvature: Array | None):
@@ -143,28 +177,30 @@ class _Cells:
         left = _shifted(slopes, 1)
         paired = alive & _shifted(alive, 1)
         usable = paired & (left * slopes > 0)
-        ratio = jnp.exp(jnp.log(jnp.where(usable, slopes, 1) / jnp.where(usable, left, 1)) / curvature)
+        ratio = jnp.exp(jnp.log(jnp.where(usable, slopes, 1) / jnp.where(usable, left, 1)) * (1 / curvature))
         ordinary = jnp.minimum(ratio, 1 - _FLATTEST)
         # Beside a node with no value, y falls to zero where the next cell's line says it does.
-        rate_above = _shifted((1 / ordinary - 1) / widths, -1)
+        rate_above = _shifted((1 / ordinary - 1) * (1 / widths), -1)
         pole = 1 - rate_above * widths
         lowest = jnp.where(alive & ~paired, jnp.where(pole < -0.05, pole, 0), ordinary)
-        self.offsets, self.rates = jnp.where(below, 1, lowest), (1 - lowest) / widths
+        self.offsets, self.rates = jnp.where(below, 1, lowest), (1 - lowest) * (1 / widths)
         self.curved = paired & ~below & (ordinary > 1e-6)
         y = jnp.where(self.curved, ordinary, 0.5)
-        self.z = box_cox(y, self.power)
-        self.stretch = y / (1 + self.power * self.z)  # y**curvature, the ratio of dx/dz at the two ends
+        z = box_cox(y, self.power)
+        # Reciprocals, because XLA gives every division in a derivative a loop of its own.
+        self.per_z, self.per_rate = 1 / z, 1 / self.rates
+        self.stretch = y / (1 + self.power * z)  # y**curvature, the ratio of dx/dz at the two ends
 
-    def cubic(self, values: Array, slopes: Array) -> _Cubic:
+    def cubic(self, values: Array, slopes: Array) -> list[Array]:
         """Coefficients in z of the polynomial that meets `values` and `slopes` at both ends of a cell."""
-        right, left = slopes / self.rates, _shifted(slopes, 1) * self.stretch / self.rates
-        gap = (_shifted(values, 1) - values) / self.z - right
+        right = slopes * self.per_rate
+        turn = _shifted(slopes, 1) * self.stretch * self.per_rate - right
+        gap = (_shifted(values, 1) - values) * self.per_z - right
         # A gap that is only rounding in the values would put noise into the slopes.
-        noise = 4 * jnp.finfo(values.dtype).eps * jnp.abs(values / self.z)
-        gap = jnp.where(noise > 1e-4 * jnp.abs(right), (left - right) / 2, gap)
-        square = jnp.where(self.curved, (3 * gap - (left - right)) / self.z, 0)
-        cube = jnp.where(self.curved, (left - right - 2 * gap) / self.z**2, 0)
-        return values.ravel(), right.ravel(), square.ravel(), cube.ravel()
+        noise = 4 * jnp.finfo(values.dtype).eps * jnp.abs(values * self.per_z)
+        gap = jnp.where(noise > 1e-4 * jnp.abs(right), turn / 2, gap)
+        per_z = jnp.where(self.curved, self.per_z, 0)
+        return [values, right, (3 * gap - turn) * per_z, (turn - 2 * gap) * per_z * per_z]
 
 
 def _curvature_at_pole(points: Array, alive: Array, slopes: Array) -> Array:
@@ -191,21 +227,21 @@ def _differences(values: Array, alive: Array, points: Array, axis: int) -> Array
     for by in (1, -1):
         step = points - _shifted(points, by)
         usable = alive & _shifted(alive, by) & (step != 0)
-        step = jnp.where(step == 0, 1, step)
-        weight = jnp.where(usable, 1 / jnp.abs(step), 0)
-        total += weight * (values - _shifted(values, by)) / step
+        per_step = 1 / jnp.where(step == 0, 1, step)
+        weight = jnp.where(usable, jnp.abs(per_step), 0)
+        total += weight * (values - _shifted(values, by)) * per_step
         weights += weight
-    return jnp.moveaxis(total / jnp.where(weights > 0, weights, 1), -1, axis)
+    return jnp.moveaxis(total * (1 / jnp.where(weights > 0, weights, 1)), -1, axis)
 
 
-def with_finite_slopes(table: Table, axes: Sequence[Axis | None]) -> Table:
+def with_finite_slopes(table: Table, nodes: Sequence[Array]) -> Table:
     """`table` with slopes of zero where it has no value, and differences where a slope does not exist."""
     alive = ~doomed(table.values)
     values = jnp.where(alive, table.values, 0)
 
     def mend(k: int, slope: Array | None) -> Array | None:
-        if slope is None or (axis := axes[k]) is None:
+        if slope is None:
             return None
-        return jnp.where(alive & jnp.isfinite(slope), slope, _differences(values, alive, axis.points, k))
+        return jnp.where(alive & jnp.isfinite(slope), slope, _differences(values, alive, nodes[k], k))
 
     return Table(table.values, tuple(mend(k, slope) for k, slope in enumerate(table.slopes)))

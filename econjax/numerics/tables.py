@@ -48,14 +48,19 @@ class Table(eqx.Module):
     def expected(self, axis: int, transition: Float[Array, "today tomorrow"]) -> "Table":
         """The expectation over a Markov state, as a table on today's value of that state."""
 
-        def mix(x: Array) -> Array:
-            return jnp.moveaxis(jnp.tensordot(transition, x, (1, axis), precision="highest"), 0, axis)
-
         lost = jnp.isinf(self.values)
-        values = jnp.where(
-            mix(lost.astype(transition.dtype)) > 0, -jnp.inf, mix(jnp.where(lost, 0, self.values))
+        layers = [
+            lost.astype(transition.dtype),
+            jnp.where(lost, 0, self.values),
+            *(s for s in self.slopes if s is not None),
+        ]
+        product = jnp.tensordot(transition, jnp.stack(layers), (1, axis + 1), precision="highest")
+        mixed = jnp.unstack(jnp.moveaxis(product, 0, axis + 1))
+        slopes = iter(mixed[2:])
+        return Table(
+            jnp.where(mixed[0] > 0, -jnp.inf, mixed[1]),
+            tuple(s if s is None else next(slopes) for s in self.slopes),
         )
-        return Table(values, tuple(None if s is None else mix(s) for s in self.slopes))
 
 
 def locate(axis: Axis, x: Array) -> tuple[Array, Array]:
@@ -88,7 +93,7 @@ class LinearTable(eqx.Module):
         )
         self.axes = tuple(axes)
 
-    def __call__(self, point: Sequence[Coordinate]) -> Float[Array, ""]:
+    def __call__(self, point: Sequence[Coordinate], sloped: bool = False) -> Float[Array, ""]:
         between = {
             k: locate(axis, at.value)
             for k, (axis, at) in enumerate(zip(self.axes, point, strict=True))

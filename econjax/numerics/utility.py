@@ -1,9 +1,11 @@
 """Power utility, and the Box-Cox transform that joins it to the logarithm."""
 
+import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike
 
 
+@jax.jit
 def crra(consumption: ArrayLike, risk_aversion: ArrayLike) -> Array:
     """c**(1 - g) / (1 - g) for risk aversion g, and log(c) at g = 1.
 

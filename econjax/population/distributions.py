@@ -13,11 +13,13 @@ from jaxtyping import Array, Int
 
 from econjax.bellman.names import refusing_derivatives
 from econjax.bellman.person import n_options
+from econjax.bellman.refining import refined
 from econjax.bellman.replay import Replay
 from econjax.bellman.size import device_memory, in_bytes
 from econjax.bellman.smoothing import axes_of
 from econjax.bellman.solution import Solution
 from econjax.display.provenance import note_population
+from econjax.display.tables import Summarised, Summary
 from econjax.errors import ModelError, traced
 from econjax.model.inputs import Context, Inputs
 from econjax.model.node import Node
@@ -26,6 +28,7 @@ from econjax.model.spaces import position_of
 from econjax.numerics.grids import Discrete
 from econjax.numerics.linear import differentiable_solve
 from econjax.numerics.tables import Coordinate
+from econjax.population import profiles
 from econjax.population.atoms import atoms
 from econjax.population.forward import Masses, Passage, corners, passage, stray_shares, through_age
 from econjax.population.initial import Initial, as_initial, check_nodes, first_stage, valid_nodes
@@ -34,7 +37,7 @@ from econjax.population.statistics import Population, Sample
 from econjax.population.strays import DEFAULT_LIMIT, Stray, any_strays, raise_stray
 
 
-class Distribution(Population):
+class Distribution(Summarised, Population):
     """People by stage and state, without sampling noise. See `Population` for its statistics."""
 
     solution: Solution
@@ -65,6 +68,9 @@ class Distribution(Population):
             jnp.concatenate([m.get(name, zeros) for m, zeros in zip(self.masses, none, strict=True)])
         )
 
+    def _summary(self) -> Summary:
+        return profiles.summary(self, "Distribution")
+
     def _sample(self, queries: tuple[Query, ...]) -> Sample:
         return atoms(self.solution, self.masses, queries)
 
@@ -75,7 +81,11 @@ class Distribution(Population):
 
 
 def distribution(
-    solution: Solution, initial: Mapping[Any, Any] | None = None, *, max_off_grid: float = DEFAULT_LIMIT
+    solution: Solution,
+    initial: Mapping[Any, Any] | None = None,
+    *,
+    refine: int = 1,
+    max_off_grid: float = DEFAULT_LIMIT,
 ) -> Distribution:
     """The distribution at every age or, in the infinite horizon, the stationary one.
 
@@ -84,10 +94,13 @@ def distribution(
         initial: each state of the first stage -> a number or a `Shock`. A tuple of states takes joint
             nodes. In the infinite horizon these are the newborns who replace the dead; if nobody dies,
             only permanent types are needed.
+        refine: how many cells to cut each cell of the grids into. Splitting mass between nodes adds
+            variance, so a distribution needs a finer grid than a smooth policy does.
         max_off_grid: the share of the living who may leave a grid, or choose its last point, at one age.
     """
     if not isinstance(solution, Solution):
         raise ModelError(f"`distribution` takes the result of `ej.solve`, not a {type(solution).__name__}.")
+    solution = refined(solution, refine)
     plan = solution.plan
     _refuse_if_too_large(plan)
     note_population(plan.ages, None)

@@ -1,0 +1,343 @@
+"""`Interval` choices against closed forms, by EGM and by search."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from econjax.models import buffer_stock
+from scipy.optimize import brentq, minimize_scalar
+
+import econjax as ej
+
+METHODS = pytest.mark.parametrize("method", [None, ej.Exhaustive(16)], ids=["egm", "search"])
+
+
+def eater(ages, method=None, grid=None, model=None, **changes):
+    stage = {
+        "states": {"cash": grid or ej.log_grid(0, 20, 60)},
+        "choices": {"consumption": ej.Interval(0, "cash")},
+        "reward": lambda consumption, crra: ej.crra(consumption, crra),
+        "next": {"cash": lambda savings, income: savings + income},
+        "discount": "beta",
+        "method": method,
+    }
+    functions = {"savings": lambda cash, consumption: cash - consumption}
+    return ej.Model(ej.Stage(**stage | changes), functions=functions, ages=ages, **model or {})
+
+
+LOG = {"crra": 1.0, "beta": 1.0, "income": 0.0}
+
+
+@pytest.fixture(scope="module", params=[None, ej.Exhaustive(16)], ids=["egm", "search"])
+def two_ages(request):
+    return eater(range(2), request.param)
+
+
+def test_survival_by_age():
+    model = eater(range(3), model={"survival": "survival"})
+    solution, cash, path = ej.solve(model, LOG | {"survival": ej.by_age([0.9, 0.5], 0)}), 6.0, []
+    for age in range(3):
+        path.append(solution.evaluate("consumption", age=age, cash=cash))
+        cash -= path[-1]
+    np.testing.assert_allclose(path, [2.553191, 2.297872, 1.148936], atol=1e-6)
+
+
+def test_the_kink_of_the_borrowing_constraint(two_ages):
+    solution = ej.solve(two_ages, LOG | {"income": 1.0})
+    cash = np.array([0.01, 0.5, 1 - 1e-6, 1, 1 + 1e-6, 1.01, 7])
+    np.testing.assert_allclose(
+        solution.evaluate("consumption", age=0, cash=cash), np.minimum(cash, (cash + 1) / 2), rtol=1e-9
+    )
+    assert jax.grad(lambda m: solution.evaluate("value", age=0, cash=m))(0.5) == pytest.approx(2)
+
+
+def test_risk_aversion_at_and_beside_one(two_ages):
+    for crra in (1, 1 - 1e-9, 1 + 1e-9):
+        solution = ej.solve(two_ages, LOG | {"crra": crra, "beta": 0.9})
+        assert solution.evaluate("consumption", age=0, cash=3.3) == pytest.approx(3.3 / 1.9, rel=1e-8)
+
+
+def test_derivatives_of_saving_in_both_modes_and_orders(two_ages):
+    def saving(beta):
+        return ej.solve(two_ages, LOG | {"beta": beta}).evaluate("savings", age=0, cash=10.0)
+
+    def every_order(beta):
+        (level, slope), (_, bend) = jax.jvp(jax.value_and_grad(saving), (beta,), (1.0,))
+        return level, slope, bend
+
+    np.testing.assert_allclose(jax.jit(every_order)(0.9), [4.736842, 2.770083, -20 / 1.9**3], rtol=1e-6)
+
+
+def test_cake_eating_over_a_long_life():
+    model = eater(range(66), grid=ej.linear_grid(0, 10, 30))
+    cake = np.array([1e-9, 1e-3, 0.4, 10, 25])
+    for crra in (0.5, 1.0, 2.0, 5.0):
+        solution = ej.solve(model, LOG | {"crra": crra, "beta": 0.96})
+        weights = 0.96 ** (np.arange(66) / crra)
+        path = cake[:, None] * weights / weights.sum()
+        np.testing.assert_allclose(solution.evaluate("consumption", age=0, cash=cake), path[:, 0], rtol=1e-7)
+        value = np.asarray(ej.crra(path, crra)) @ 0.96 ** np.arange(66)
+        np.testing.assert_allclose(solution.evaluate("value", age=0, cash=cake), value, rtol=1e-7)
+
+
+def test_a_utility_with_no_power_law_is_inverted_numerically():
+    model = eater(range(2), ej.EGM(), reward=lambda consumption: -jnp.exp(-0.7 * consumption))
+    solution, cash = ej.solve(model, {"beta": 0.8, "income": 1.0}), np.array([0.5, 2.0, 9.0])
+    expected = np.minimum(cash, (cash + 1 - np.log(0.8) / 0.7) / 2)
+    np.testing.assert_allclose(solution.evaluate("consumption", age=0, cash=cash), expected, rtol=1e-4)
+
+
+def test_egm_checks_its_concavity():
+    convex = {"reward": lambda consumption: consumption**2}
+    with pytest.raises(ej.ModelError, match="concave in `consumption`"):
+        ej.solve(eater(range(2), ej.EGM(), **convex), {"beta": 1.5, "income": 0.0})
+    solution = ej.solve(eater(range(2), **convex), {"beta": 1.5, "income": 0.0})
+    assert solution.evaluate("value", age=0, cash=2.0) == pytest.approx(6, rel=1e-4)
+
+
+@pytest.mark.parametrize("kind", ["floor", "work"])
+def test_egm_with_a_future_that_is_not_concave_matches_a_fine_search(kind):
+    def build(consumption, n):
+        floor = kind == "floor"
+        stage = ej.Stage(
+            states={"cash": ej.linear_grid(0.05, 12, n)},
+            choices={"work": ej.Discrete([0] if floor else [0, 1]), "consumption": consumption},
+            reward=lambda consumption, work: jnp.log(consumption) - 0.6 * work,
+            feasible=[] if isinstance(consumption, ej.Interval) else [lambda savings: savings >= 0],
+            next={"cash": lambda savings, work: jnp.maximum(savings + 2 * work + 0.05, 1.0 if floor else 0)},
+            discount=0.97,
+        )
+        return ej.Model(
+            stage, functions={"savings": lambda cash, consumption: cash - consumption}, ages=range(4)
+        )
+
+    cash = np.linspace(0.3, 11, 200)
+    egm, fine = (
+        ej.solve(build(ej.Interval(0, "cash"), 600)),
+        ej.solve(build(ej.linear_grid(0.001, 12, 12000), 3000)),
+    )
+    found, wanted = (s.evaluate("consumption", age=0, cash=cash) for s in (egm, fine))
+    assert np.diff(wanted).min() < -0.3  # there are jumps to find
+    np.testing.assert_allclose(found, wanted, atol=0.02)
+    np.testing.assert_allclose(*(s.evaluate("value", age=0, cash=cash) for s in (egm, fine)), atol=4e-3)
+
+
+def static(reward, choices, **stage):
+    states = {"x": ej.linear_grid(0, 1, 3)}
+    return ej.solve(ej.Model(ej.Stage(states=states, choices=choices, reward=reward, **stage), ages=[0]))
+
+
+def test_search_finds_the_global_maximum_and_corners():
+    def wavy(y, x):
+        return jnp.sin(9 * y) + (2 * x - 1) * 0.2 * y
+
+    tilts = np.array([0, 0.49, 0.51, 1.0])
+    found = static(wavy, {"y": ej.Interval(0.2, 2.9)}).evaluate("y", age=0, x=tilts)
+    for x, y in zip(tilts, found, strict=True):
+        trials = np.linspace(0.2, 2.9, 400_001)
+        assert y == pytest.approx(trials[np.argmax(wavy(trials, x))], abs=1e-5)
+    assert found[0] == 0.2
+
+
+def test_two_choices_with_a_shared_constraint():
+    solution = static(
+        lambda a, b: 0.3 * jnp.log(a) + 0.7 * jnp.log(b),
+        {"a": ej.Interval(0, 3), "b": ej.Interval(0, 3)},
+        feasible=lambda a, b, x: a + 2 * b <= 1 + x,
+    )
+    assert solution.evaluate("a", age=0, x=0.4) == pytest.approx(0.3 * 1.4, rel=1e-6)
+    assert solution.evaluate("b", age=0, x=0.4) == pytest.approx(0.35 * 1.4, rel=1e-6)
+
+
+@METHODS
+def test_a_constraint_written_as_feasible_gives_the_same_slopes_as_a_bound(method):
+    params = {"crra": 2.0, "beta": 0.9, "income": 1.0}
+    loose = eater(
+        range(4), method, choices={"consumption": ej.Interval(0, 25)}, feasible=lambda savings: savings >= 0
+    )
+    cash = np.array([0.4, 1.3, 2.0, 6.0])
+    found, wanted = (
+        ej.solve(m, params).evaluate("consumption", age=0, cash=cash) for m in (loose, eater(range(4)))
+    )
+    np.testing.assert_allclose(found, wanted, rtol=1e-6)
+
+
+def test_people_gather_at_a_kink_in_the_interest_rate():
+    model = eater(
+        range(3),
+        grid=ej.linear_grid(0.5, 3, 400),
+        choices={"consumption": ej.Interval(0, lambda cash: cash + 0.3)},
+        next={"cash": lambda savings: 1 + savings * jnp.where(savings < 0, 1.5, 1.0)},
+        reward=lambda consumption, age: jnp.log(consumption),
+        feasible=lambda savings, age: (age < 2) | (savings >= 0),
+        discount=0.9,
+    )
+    solution = ej.solve(model)
+
+    def value(cash, age):
+        if age == 2:
+            return np.log(cash)
+        best = minimize_scalar(
+            lambda a: -np.log(cash - a) - 0.9 * value(1 + a * (1.5 if a < 0 else 1), age + 1),
+            bounds=(-0.3, cash - 1e-6),
+            options={"xatol": 1e-9},
+        )
+        return -best.fun
+
+    assert solution.evaluate("savings", age=1, cash=[0.8, 1.1]).tolist() == pytest.approx([0, 0], abs=1e-9)
+    assert jax.grad(lambda m: solution.evaluate("value", age=1, cash=m))(0.9) == pytest.approx(1 / 0.9)
+    np.testing.assert_allclose(
+        solution.evaluate("value", age=0, cash=[0.6, 0.95, 1.6]),
+        [value(m, 0) for m in (0.6, 0.95, 1.6)],
+        atol=1e-6,
+    )
+
+
+def test_a_bequest_is_discounted_and_not_interpolated():
+    model = eater(range(2), model={"bequest": lambda cash, warmth: warmth * jnp.log(cash), "survival": 0.6})
+    solution = ej.solve(model, LOG | {"beta": 0.9, "warmth": 2.0})
+    last = 1 + 0.9 * 2
+    first = 1 + 0.9 * (0.6 * last + 0.4 * 2)
+    np.testing.assert_allclose(
+        solution.evaluate("consumption", age=[0, 1], cash=5.0), [5 / first, 5 / last], rtol=1e-8
+    )
+
+
+def test_taste_shocks_are_stable_as_their_scale_vanishes():
+    stage = ej.Stage(
+        choices={"a": ej.Discrete([0, 1, 2], taste_scale="scale")},
+        reward=lambda a: 500.0 - (a - 0.8) ** 2,
+        feasible=lambda a: a < 2,
+    )
+    model, values = ej.Model(stage, ages=[0]), np.array([-0.64, -0.04])
+    for scale in (2.0, 1e-2, 1e-200, 0.0):
+        solution = ej.solve(model, {"scale": scale})
+        odds = np.exp((values - values.max()) / max(scale, 1e-200))
+        np.testing.assert_allclose(solution.probabilities("a", age=0), [*odds / odds.sum(), 0], rtol=1e-9)
+        assert solution.evaluate("value", age=0) == pytest.approx(
+            499.96 + scale * np.log(odds.sum()), abs=1e-10
+        )
+    assert solution.evaluate("value", age=0, a=0) == pytest.approx(499.36)
+
+
+def test_epstein_zin():
+    def recursive(consumption, expected_powered, beta, rho, gamma):
+        return ((1 - beta) * consumption**rho + beta * expected_powered ** (rho / (1 - gamma))) ** (1 / rho)
+
+    returns = ej.Shock([0.8, 1.4], [0.5, 0.5])
+    stage = ej.Stage(
+        states={"cash": ej.log_grid(0, 20, 40)},
+        choices={"consumption": ej.Interval(0, "cash")},
+        shocks={"gross": returns},
+        next={"cash": lambda cash, consumption, gross: (cash - consumption) * gross},
+        objective=recursive,
+        value=recursive,
+        method=ej.Exhaustive(8),
+    )
+    model = ej.Model(stage, functions={"powered": lambda value, gamma: value ** (1 - gamma)}, ages=range(5))
+    beta, rho, gamma = 0.9, -1.0, 5.0
+    solution = ej.solve(model, {"beta": beta, "rho": rho, "gamma": gamma})
+    certain = np.mean(np.array([0.8, 1.4]) ** (1 - gamma)) ** (1 / (1 - gamma))
+    slope = (1 - beta) ** (1 / rho)  # the value is `slope * cash`
+    for _ in range(4):
+        share = 1 / (1 + (beta * (certain * slope) ** rho / (1 - beta)) ** (1 / (1 - rho)))
+        slope = ((1 - beta) * share**rho + beta * (certain * slope * (1 - share)) ** rho) ** (1 / rho)
+    assert solution.evaluate("consumption", age=0, cash=3.0) == pytest.approx(3 * share, rel=1e-6)
+    assert solution.evaluate("value", age=0, cash=3.0) == pytest.approx(3 * slope, rel=1e-6)
+
+
+@pytest.mark.parametrize("naive", [False, True])
+def test_present_bias(naive):
+    """A naive person expects to choose without bias; a sophisticated one knows better."""
+
+    def stage(name, bias):
+        return ej.Stage(
+            name=name,
+            states={"cash": ej.log_grid(0, 20, 40)},
+            choices={"consumption": ej.Interval(0, "cash")},
+            reward=lambda consumption: -1 / consumption,
+            next={"cash": lambda cash, consumption: cash - consumption},
+            discount=0.95,
+            objective=lambda reward, continuation: reward + bias * continuation,
+            method=ej.Exhaustive(8),
+            then="plan",
+        )
+
+    solution = ej.solve(ej.Model(stage("plan", 1.0 if naive else 0.6), stage("act", 0.6), ages=range(4)))
+    weight = 1.0  # the value is `-weight / cash`
+    for _ in range(3):
+        acted, planned = (1 / (1 + np.sqrt(bias * 0.95 * weight)) for bias in (0.6, 1.0 if naive else 0.6))
+        weight = 1 / planned + 0.95 * weight / (1 - planned)
+    assert solution.evaluate("act.consumption", age=0, cash=2.0) == pytest.approx(2 * acted, rel=1e-7)
+
+
+def test_a_choice_made_after_a_shock_needs_no_table():
+    draw = ej.Stage(
+        states={"assets": ej.linear_grid(0, 2, 3)}, shocks={"wage": ej.Shock([0.5, 2.0], [0.3, 0.7])}
+    )
+    work = ej.Stage(
+        choices={"hours": ej.Interval(0, 1)},
+        reward=lambda hours, wage, assets, effort: jnp.log(assets + wage * hours) - effort * hours**2,
+    )
+    model = ej.Model(draw, work, ages=[0])
+
+    def value(effort):
+        return ej.solve(model, {"effort": effort}).evaluate("value", age=0, assets=0.7)
+
+    hours = np.array([brentq(lambda h, w=w: w / (0.7 + w * h) - 2 * h, 0, 1) for w in (0.5, 2.0)])
+    expected = np.log(0.7 + np.array([0.5, 2]) * hours) - hours**2
+    np.testing.assert_allclose(
+        jax.value_and_grad(value)(1.0), [expected @ [0.3, 0.7], -(hours**2) @ [0.3, 0.7]]
+    )
+    assert ej.solve(model, {"effort": 1.0}).evaluate("hours", age=0, assets=0.7, wage=2.0) == pytest.approx(
+        hours[1]
+    )
+
+
+@pytest.fixture(scope="module")
+def buffer():
+    return buffer_stock.build(range(8), 30, 20), buffer_stock.parameters(range(8), 5)
+
+
+def test_gradients_with_risk_match_finite_differences(buffer):
+    model, params = buffer
+    free = {"discount_factor": 0.96, "risk_aversion": 2.0, "gross_return": 1.03}
+
+    def policy(free):
+        return ej.solve(model, params | free).evaluate("consumption", age=0, cash=2.0)
+
+    for name, slope in jax.grad(policy)(free).items():
+        up, down = (policy(free | {name: free[name] + step}) for step in (1e-5, -1e-5))
+        assert slope == pytest.approx((up - down) / 2e-5, rel=1e-5)
+
+
+def test_euler_errors_agree_with_the_euler_equation(buffer):
+    model, params = buffer
+    solution = ej.solve(model, params)
+    errors = ej.euler_errors(solution).to_xarray()["consumption"]
+    cash = errors["cash"].to_numpy()
+    now = np.asarray(solution.evaluate("consumption", age=1, cash=cash))
+    growth = params["income_growth"].values[1] * np.asarray(params["permanent_nodes"])[:, None]
+    later = solution.evaluate(
+        "consumption", age=2, cash=1.03 * (cash - now)[:, None, None] / growth + params["transitory_nodes"]
+    )
+    marginal = np.einsum(
+        "mij,i,j",
+        (growth * later) ** -2.0,
+        params["permanent_probabilities"],
+        params["transitory_probabilities"],
+    )
+    implied = np.minimum(cash, (0.96 * 1.03 * params["survival"].values[1] * marginal) ** -0.5)
+    classic = np.abs(implied / now - 1)
+    assert 0.4 < errors.sel(age=1).max() / classic.max() < 1.2
+    assert (errors.sel(age=1)[now == cash] == 0).all() and (errors.sel(age=7) == 0).all()
+
+
+def test_check_grids_sees_a_grid_that_is_too_coarse():
+    def build(n):
+        grid = ej.linear_grid(0, 1, n)
+        return ej.Model(ej.Stage(states={"x": grid}, reward=lambda x: x**2, next={"x": 0.25}), ages=range(2))
+
+    report = ej.check_grids(build(3), {}, lambda solution: solution.evaluate("value", age=0, x=0.0))
+    assert report.loc[("x", "finer")].tolist() == pytest.approx([0.0625, 0.5])
+    assert report.loc[("x", "wider"), "absolute"] == 0

@@ -1,0 +1,80 @@
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from econjax.models import income_fluctuation_discrete
+
+import econjax as ej
+from econjax.bellman import solving
+
+ANNUITY = ej.Model(ej.Stage(reward=1.0, discount="beta"))
+
+
+def test_a_discount_near_one():
+    assert ej.solve(ANNUITY, {"beta": 0.9999}).evaluate("value") == pytest.approx(10_000, rel=1e-9)
+    assert ej.solve(ANNUITY, {"beta": 0.9}, dtype=jnp.float32).evaluate("value") == pytest.approx(
+        10, rel=1e-4
+    )
+    with pytest.raises(ej.ModelError, match=r"did not converge.*rounding in float32"):
+        ej.solve(ANNUITY, {"beta": 0.9999}, dtype=jnp.float32)
+
+
+@pytest.mark.parametrize("beta", [1.0, 1.01])
+def test_no_discounting_is_reported(beta):
+    with pytest.raises(ej.ModelError, match=r"did not converge: the residual is .* must be below 1"):
+        ej.solve(ANNUITY, {"beta": beta})
+
+
+def test_discounting_in_only_some_states():
+    chain = ej.Markov([0, 1], [[0.5, 0.5], [0.5, 0.5]])
+    model = ej.Model(
+        ej.Stage(states={"z": chain}, reward=1.0, discount=lambda z, high: jnp.where(z, high, 0.5))
+    )
+    np.testing.assert_allclose(ej.solve(model, {"high": 1.3}).evaluate("value", z=[0, 1]), [6, 14])
+    with pytest.raises(ej.ModelError, match="did not converge"):
+        ej.solve(model, {"high": 1.7})
+
+
+def test_derivatives_of_every_order():
+    def value(beta):
+        return ej.solve(ANNUITY, {"beta": beta}).evaluate("value")
+
+    assert jax.grad(value)(0.9) == pytest.approx(100)
+    assert jax.hessian(value)(0.9) == pytest.approx(2000)
+
+
+def test_a_solve_can_start_from_another_and_can_run_out_of_steps(monkeypatch):
+    model, params = income_fluctuation_discrete.build(60), income_fluctuation_discrete.parameters()
+    cold = ej.solve(model, params | {"discount_factor": 0.9999, "gross_return": 0.99})
+    warm = ej.solve(model, params | {"discount_factor": 0.9999, "gross_return": 0.99}, start=cold)
+    assert warm.convergence.steps == 1 < cold.convergence.steps < 60
+    with pytest.raises(ej.ModelError, match=r"the residual is .* after 2 steps"):
+        ej.solve(model, params, max_steps=2)
+    at_once = ej.solve(model, params).to_xarray()
+    monkeypatch.setattr(solving, "LONG_WORK", {jax.default_backend(): 0})
+    np.testing.assert_allclose(ej.solve(model, params).to_xarray()["value"], at_once["value"], rtol=1e-9)
+
+
+@pytest.fixture(scope="module")
+def cake():
+    stage = ej.Stage(
+        states={"cake": ej.log_grid(0, 10, 150)},
+        choices={"eaten": ej.Interval(0, "cake")},
+        reward=lambda eaten, crra: ej.crra(eaten, crra),
+        next={"cake": lambda cake, eaten: cake - eaten},
+        discount="beta",
+    )
+    return ej.Model(stage)
+
+
+@pytest.mark.parametrize(("beta", "crra"), [(0.9, 2.0), (0.96, 1.0), (0.9999, 1.0), (0.99, 0.5)])
+def test_cake_eating_for_ever(cake, beta, crra):
+    eaten = ej.solve(cake, {"beta": beta, "crra": crra}).evaluate("eaten", cake=3.0)
+    assert eaten == pytest.approx(3 * (1 - beta ** (1 / crra)), rel=1e-6)
+
+
+def test_the_derivative_of_a_stationary_policy(cake):
+    def eaten(beta):
+        return ej.solve(cake, {"beta": beta, "crra": 2.0}).evaluate("eaten", cake=3.0)
+
+    assert jax.grad(eaten)(0.9) == pytest.approx(-1.5 / np.sqrt(0.9), rel=1e-6)

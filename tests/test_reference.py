@@ -1,0 +1,26 @@
+"""Every model in `reference/`, through the same runner as `python -m benchmarks.reference`."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from benchmarks.reference import results
+
+FILES = sorted((Path(__file__).parent / "reference").glob("*.json"))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("file", FILES, ids=lambda file: file.stem)
+def test_reference(file, tmp_path):
+    case = json.loads(file.read_text())
+    expected, tolerance = case.pop("expected"), case.pop("tolerance")
+    if name := case["parameters"].get("data_file"):
+        pytest.importorskip("statsmodels.api").datasets.randhie.load_pandas().data.to_csv(
+            tmp_path / name, index=False
+        )
+    found = results(case, tmp_path)
+    for key, wanted in expected.items():
+        assert np.shape(found[key]) == np.shape(wanted), key
+        np.testing.assert_allclose(found[key], wanted, err_msg=key, **tolerance[key])
