@@ -1,6 +1,7 @@
 """A solution on its own grids, as a labelled data set."""
 
 import functools
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import jax
@@ -16,58 +17,93 @@ from econjax.bellman.replay import Replay, variable
 from econjax.bellman.solution import Solution
 from econjax.errors import ModelError, traced
 from econjax.model.graph import upstream
+from econjax.model.inputs import Inputs
 from econjax.model.node import Node
+from econjax.model.parameters import Parameters
 from econjax.model.plan import Plan
 from econjax.model.spaces import Space
 
 
+Arrays = Sequence[Mapping[str, Mapping[str, Any]]]
+"""For each segment and stage, some variables on the stage's states, with a first axis over ages."""
+
+
 def to_xarray(solution: Solution) -> xr.Dataset:
-    """See `Solution.to_xarray`. A name that an earlier stage has taken gets its stage as a prefix."""
+    """See `Solution.to_xarray`."""
     if traced(solution) or solution.status.ndim:
         raise ModelError("`to_xarray` takes one concrete solution. Under `jit` or `vmap`, use `evaluate`.")
-    plan = solution.plan
-    arrays, nodes = jax.device_get(_on_grids(solution))
+    dataset = labelled(solution, jax.device_get(_on_grids(solution)))
+    return dataset if solution.status == 0 else dataset * np.nan
+
+
+def labelled(solution: Solution, arrays: Arrays) -> xr.Dataset:
+    """`arrays` by age and state. A name that an earlier stage has taken gets its stage as a prefix."""
+    plan, nodes = solution.plan, nodes_of(solution)
     dataset = xr.Dataset(coords={"age": list(plan.ages)} if plan.ages else {})
     dimensions: dict[tuple[str, Space], str] = {}
 
     def dimension(stage: str, name: str, space: Space) -> str:
         if (name, space) not in dimensions:
             label = name if name not in dataset.variables else f"{stage}.{name}"
-            dimensions[name, space] = f"{label}_node" if space.positions else label
-            if space.positions:  # a grid that moves with age is a coordinate on (age, node)
-                points = np.full((plan.n_ages, space.size), np.nan)
-                points[list(space.positions)] = nodes[space.key]
-                dataset.coords[label] = ("age", dimensions[name, space]), points
-            else:
-                dataset.coords[label] = nodes[space.key]
+            dimensions[name, space] = add_axis(dataset, plan, label, space, nodes[space.key])
         return dimensions[name, space]
 
     for stage, layout in plan.layouts.items():
-        parts = [
-            (segment, found[stage])
-            for segment, found in zip(plan.segments, arrays, strict=True)
-            if stage in found
-        ]
-        dims = [dimension(stage, name, space) for name, space in layout.states.items()] if parts else []
-        for name in dict.fromkeys(name for _, found in parts for name in found):
+        variables = over_ages(
+            [found.get(stage, {}) for found in arrays], [len(s.positions) for s in plan.segments]
+        )
+        dims = [dimension(stage, name, space) for name, space in layout.states.items()] if variables else []
+        for name, values in variables.items():
             choice = name.removesuffix("_probability")
             extra = (
                 [dimension(stage, f"{choice}_option", layout.tastes[choice])]
                 if choice != name and choice in layout.tastes
                 else []
             )
-            blocks = [(segment.positions, found[name]) for segment, found in parts if name in found]
-            if (values := blocks[0][1]).ndim != 1 + len(dims) + len(extra):
+            if values.ndim != 1 + len(dims) + len(extra):
                 continue  # a function that returns a vector has no labels for it
-            if len(values) < plan.n_ages:
-                values = np.full((plan.n_ages, *values.shape[1:]), np.nan)
-                for positions, block in blocks:
-                    values[positions.start : positions.stop] = block
-            values = values if solution.status == 0 else values * np.nan
             label = name if name not in dataset.variables and name not in _states(plan) else f"{stage}.{name}"
             label = name if name in layout.choices and name not in dataset.variables else label
             dataset[label] = (["age", *dims, *extra], values) if plan.ages else ([*dims, *extra], values[0])
     return dataset
+
+
+def add_axis(dataset: xr.Dataset, plan: Plan, label: str, space: Space, nodes: np.ndarray) -> str:
+    """Give `dataset` a space as a coordinate, and return its dimension."""
+    if not space.positions:
+        dataset.coords[label] = nodes
+        return label
+    points = np.full((plan.n_ages, space.size), np.nan)  # a grid that moves is a coordinate on (age, node)
+    points[list(space.positions)] = nodes
+    dataset.coords[label] = ("age", f"{label}_node"), points
+    return f"{label}_node"
+
+
+def over_ages(
+    blocks: Sequence[Mapping[str, Any]], lengths: Sequence[int], whole: Any = np.nan
+) -> dict[str, np.ndarray]:
+    """Each variable joined over runs of ages. Where a run lacks it, it is NaN, or `whole` if it is no float."""
+    joined = {}
+    for name, like in {name: x for block in blocks for name, x in block.items()}.items():
+        fill = np.nan if like.dtype.kind == "f" else whole
+        dtype = np.result_type(like.dtype, fill)
+        parts = [
+            block[name] if name in block else np.full((n, *like.shape[1:]), fill, dtype)
+            for block, n in zip(blocks, lengths, strict=True)
+        ]
+        joined[name] = np.concatenate(parts) if len(parts) > 1 else np.asarray(parts[0])
+    return joined
+
+
+def nodes_of(solution: Solution) -> dict[str, np.ndarray]:
+    """The points of every space but the shocks, by its key."""
+    return jax.device_get(_nodes(solution.plan, solution.parameters))
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _nodes(plan: Plan, parameters: Parameters) -> dict[str, Array]:
+    spaces = Inputs(plan, parameters).spaces
+    return {key: space.points for key, space in spaces.items() if hasattr(space, "points")}
 
 
 def _states(plan: Plan) -> set[str]:
@@ -96,14 +132,15 @@ def _functions(plan: Plan, node: Node) -> list[str]:
             name in node.rules
             and defines(plan, node, name)
             and required <= known
-            and reads & {*node.primitives} and _tabulated(plan, node, reads)
+            and reads & {*node.primitives}
+            and _tabulated(plan, node, reads)
         ):
             names += [name] * (name not in node.random)
     return names
 
 
 @jax.jit
-def _on_grids(solution: Solution) -> tuple[list[dict[str, dict[str, Array]]], dict[str, Array]]:
+def _on_grids(solution: Solution) -> Arrays:
     plan, replay = solution.plan, Replay(solution)
 
     def stage_at(k: int, node: Node, position: Array) -> dict[str, Array]:
@@ -123,13 +160,10 @@ def _on_grids(solution: Solution) -> tuple[list[dict[str, dict[str, Array]]], di
 
         return {"value": solved.tables["value"].values} | points.map(at, solved.pick)
 
-    arrays = [
+    return [
         {
             name: lax.map(functools.partial(stage_at, k, node), np.array(segment.positions))
             for name, node in segment.nodes.items()
         }
         for k, segment in enumerate(plan.segments)
     ]
-    return arrays, {
-        key: space.points for key, space in replay.inputs.spaces.items() if hasattr(space, "points")
-    }

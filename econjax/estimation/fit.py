@@ -11,6 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float
 
+from econjax.display.tables import Summarised, Summary, unreadable
 from econjax.errors import ModelError, listed, traced
 from econjax.estimation.curvature import Matrix, Spectrum
 from econjax.estimation.minimiser import Minimum
@@ -32,7 +33,7 @@ class _Layout:
     other_params: dict[str, Any]
 
 
-class Fit(eqx.Module):
+class Fit(Summarised):
     """Estimates and their precision. Check `converged` before using them.
 
     `covariance` follows `labels`. A standard error is NaN at a bound and infinite if unidentified.
@@ -107,10 +108,12 @@ class Fit(eqx.Module):
         }
         return pd.DataFrame(table, index=pd.Index(self.labels, name="parameter"))
 
-    def __str__(self) -> str:
-        if traced(self) or np.ndim(self.status):
-            return repr(self)
-        return f"{self.message}\n{self.summary().to_string()}{self._footer()}"
+    def _summary(self) -> Summary:
+        if reason := unreadable(self):
+            return Summary(f"{type(self).__name__} of {listed(self._layout.names)} ({reason})")
+        table = self.summary().reset_index()
+        notes = [f"and {len(table) - 30} more in `summary()`"] * (len(table) > 30)
+        return Summary(self.message, [list(table), *table.values[:30]], [*notes, self._footer()])
 
     def _footer(self) -> str:
         return ""
@@ -163,7 +166,7 @@ class MomentFit(Fit):
     def _footer(self) -> str:
         if np.isnan(self.j_p_value):
             return ""
-        return f"\nJ({self.j_degrees_of_freedom}) = {self.j_statistic:.4g}, p = {self.j_p_value:.3g}"
+        return f"J({self.j_degrees_of_freedom}) = {self.j_statistic:.4g}, p = {self.j_p_value:.3g}"
 
 
 class LikelihoodFit(Fit):
@@ -178,7 +181,7 @@ class LikelihoodFit(Fit):
         return -self.loss
 
     def _footer(self) -> str:
-        return f"\nlog-likelihood {self.log_likelihood:.10g} on {self.observations:.10g} observations"
+        return f"log-likelihood {self.log_likelihood:.10g} on {self.observations:.10g} observations"
 
 
 def marked(covariance: Matrix, spectrum: Spectrum) -> tuple[Matrix, Vector]:

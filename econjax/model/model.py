@@ -6,7 +6,9 @@ from typing import Any
 
 import equinox as eqx
 
+from econjax.display.tables import Summarised, Summary, shortened
 from econjax.errors import ModelError, suggest
+from econjax.model.description import horizon, stage_rows
 from econjax.model.rules import Rule, as_rule, named_rules
 from econjax.model.stage import RESERVED, Stage, whole_ages
 from econjax.numerics.grids import Formula
@@ -19,7 +21,7 @@ class Memo(dict[Any, Any]):
     __eq__ = object.__eq__
 
 
-class Model(eqx.Module):
+class Model(Summarised):
     """One or more stages, run in turn at every age.
 
     Moving to a stage listed no later than the current one starts the next age. Then `Markov` states
@@ -79,7 +81,8 @@ class Model(eqx.Module):
             for target in branches(stage)[1].values():
                 if target is not None and target not in names:
                     raise ModelError(
-                        f"Stage `{stage.name}` moves to `{target}`, which is not a stage. {suggest(target, names)}"
+                        f"Stage `{stage.name}` moves to `{target}`, which is not a stage. "
+                        + suggest(target, names)
                     )
             if stage.ages is not None and self.ages is None:
                 raise ModelError(f"Stage `{stage.name}` has `ages`, so the model needs `ages` too.")
@@ -92,6 +95,10 @@ class Model(eqx.Module):
     def stages_at(self, age: int | None) -> tuple[Stage, ...]:
         """The stages that exist at an age."""
         return tuple(stage for stage in self.stages if stage.ages is None or age in stage.ages)
+
+    def _summary(self) -> Summary:
+        notes = [f"Functions: {shortened(dict(self.functions))}"] * bool(self.functions)
+        return Summary(f"Model with {horizon(self)}", stage_rows(self), notes)
 
 
 def branches(stage: Stage) -> tuple[str | None, Mapping[Any, str | None]]:

@@ -1,7 +1,7 @@
 """Simulated people, and reading any variable of theirs."""
 
 import functools
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import equinox as eqx
@@ -16,15 +16,17 @@ from econjax.bellman.person import Person, settle
 from econjax.bellman.points import Points
 from econjax.bellman.replay import Replay
 from econjax.bellman.solution import Solution
+from econjax.display.tables import Summarised, Summary
 from econjax.model.graph import upstream
 from econjax.model.inputs import Context
 from econjax.model.node import Node
 from econjax.model.scope import Place
 from econjax.numerics.devices import Devices, keep_split, split_over, to_host
+from econjax.population import profiles
 from econjax.population.chance import Luck
 from econjax.population.lives import ABSENT, Cohort, Decision, Walk
 from econjax.population.queries import Query, Variable, as_query, measurable, unmeasurable, witnesses
-from econjax.population.statistics import Histories, Sample
+from econjax.population.statistics import Histories, Request, Sample, summarise, weighted
 
 if TYPE_CHECKING:
     import pandas
@@ -42,7 +44,7 @@ class Record(NamedTuple):
     """In the infinite horizon, who has just taken the place of someone who died."""
 
 
-class Panel(Histories):
+class Panel(Summarised, Histories):
     """Simulated people. `panel[name]` gives a variable by age and person; see `Population` for statistics.
 
     In the infinite horizon, periods take the place of ages, counted from 0.
@@ -94,14 +96,27 @@ class Panel(Histories):
             {n: to_host(x).ravel() for n, x in zip(names, columns, strict=True)}, index, copy=False
         )
 
+    def _summary(self) -> Summary:
+        return profiles.summary(self, f"Panel of {self.n:,} people")
+
     def _sample(self, queries: tuple[Query, ...]) -> Sample:
         found: dict[Query, Column] = {}
         for lead in sorted({query.lead for query in queries}):
             group = tuple(query for query in queries if query.lead == lead)
             found |= {q: self._later(x, lead) for q, x in zip(group, self._read([group]), strict=True)}
-        present = functools.reduce(jnp.logical_and, (who for _, who in found.values()))
-        values = [jnp.where(present, found[query][0], 0) for query in queries]
-        return Sample(values, present.astype(self.solution.plan.dtype), False)
+        return _as_sample([found[query] for query in queries])
+
+    def _statistic(self, request: Request, extra: tuple[Array, ...]) -> Array:
+        if request.grouping.ages != "age" or self.devices or any(query.lead for query in request.queries):
+            return super()._statistic(request, extra)
+
+        # Each age is summarised as soon as it is read, so no array is as large as the panel.
+        def at_age(period: Array, columns: list[Column]) -> Array:
+            sample = weighted(request, _as_sample(jax.tree.map(lambda x: x[None], columns)))
+            return summarise(self.solution, request, sample, extra, period).squeeze(request.grouping.age_axis)
+
+        by_age = _replayed([request.queries], self.records, self.numbers, self.solution, self.seeds, at_age)
+        return jnp.moveaxis(by_age, 0, request.grouping.age_axis)
 
     def _later(self, column: Column, lead: int) -> Column:
         if not lead:
@@ -128,22 +143,25 @@ def _columns(panel: Panel, queries: tuple[Query, ...]) -> list[Array]:
     return keep_split(panel.devices, columns, 1)
 
 
+def _as_sample(columns: list[Column]) -> Sample:
+    present = functools.reduce(jnp.logical_and, (who for _, who in columns))
+    return Sample([jnp.where(present, x, 0) for x, _ in columns], present.astype(columns[0][0].dtype), False)
+
+
 def _replayed(
     groups: list[tuple[Query, ...]],
     records: tuple[Record, ...],
     numbers: Array,
-    solution: Solution,
-    seeds: Array,
-) -> list[Column]:
+    solution: Solution, seeds: Array, then: Callable[[Array, list[Column]], Any] = lambda _, columns: columns) -> Any:
     plan, replay = solution.plan, Replay(solution)
 
-    def at_age(k: int, age: tuple[Array, Record]) -> list[Column]:
+    def at_age(k: int, age: tuple[Array, Record]) -> Any:
         period, record = age
         reader = _Reader(
             replay, k, period * bool(plan.ages), Luck(seeds[period], numbers[0]), record.decisions
         )
         reader.through(record.cohort)
-        return [column for group in groups for column in reader.columns(group)]
+        return then(period, [column for group in groups for column in reader.columns(group)])
 
     blocks = [
         lax.map(functools.partial(at_age, k), (segment.positions[0] + jnp.arange(len(r.cohort.stage)), r))
@@ -187,9 +205,7 @@ class _Reader(Walk):
             prepared = {
                 n: x for query in queries for n, x in query.prepared(node, context, points, None).items()
             }
-            found = points.map(
-                functools.partial(self._measure, node, context, queries),
-                here,
+            found = jax.vmap(functools.partial(self._measure, node, context, queries))(place, here,
                 decision,
                 self.luck.person,
                 prepared,

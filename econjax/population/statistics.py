@@ -3,7 +3,7 @@
 import abc
 import functools
 from collections.abc import Callable, Iterable
-from typing import Any, NamedTuple, TypedDict, Unpack
+from typing import TYPE_CHECKING, Any, NamedTuple, TypedDict, Unpack
 
 import equinox as eqx
 import jax
@@ -17,8 +17,11 @@ from econjax.model.inputs import Inputs
 from econjax.model.plan import Plan
 from econjax.model.spaces import Space, matches
 from econjax.numerics.grids import count, numbers
-from econjax.population import measures
+from econjax.population import measures, profiles
 from econjax.population.queries import Position, Query, Variable, as_query
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
 
 
 class Sample(NamedTuple):
@@ -124,6 +127,23 @@ class Population(eqx.Module):
         """The Gini coefficient: the mean absolute difference over twice the mean."""
         return self._measure(measures.gini, [name], among)
 
+    def plot(
+        self,
+        name: Variable | None = None,
+        *,
+        age: Any = None,
+        quantiles: ArrayLike | tuple[float, ...] = (0.1, 0.25, 0.5, 0.75, 0.9),
+        where: Variable | None = None,
+        ax: "Axes | None" = None,
+        label: str | None = None,
+    ) -> "Axes":
+        """A variable's mean by age, with bands between `quantiles`. The default is the first stage's money.
+
+        With `age`, one or a range, and for a stationary distribution, it is a histogram up to the 99.5th
+        percentile. To compare populations, draw them on one `ax` and give each a `label`.
+        """
+        return profiles.plot(self, name, age, quantiles, ax, label, {"where": where})
+
     def _measure(
         self, measure: Callable[..., Array], variables: list[Variable], among: Among, *extra: Any
     ) -> Array:
@@ -136,6 +156,9 @@ class Population(eqx.Module):
 
     def _answer(self, request: Request, extra: tuple[Array, ...]) -> Array:
         return _answer(self, request, extra)
+
+    def _statistic(self, request: Request, extra: tuple[Array, ...]) -> Array:
+        return summarise(self.solution, request, weighted(request, self._sample(request.queries)), extra)
 
 
 class Histories(Population):
@@ -231,38 +254,34 @@ def finite_space(plan: Plan, name: str) -> Space:
 
 @functools.partial(jax.jit, static_argnums=1)
 def _answer(people: Population, request: Request, extra: tuple[Array, ...]) -> Array:
-    return people._trusted(summarise(people.solution, request, weighted_sample(people, request), extra))
+    return people._trusted(people._statistic(request, extra))
 
 
-def weighted_sample(people: Population, request: Request) -> Sample:
+def weighted(request: Request, sample: Sample) -> Sample:
     """The sample of a request's variables and splits, with its condition and weight applied."""
-    values, weights, smeared = people._sample(request.queries)
+    values, weights, smeared = sample
     kept = request.n + len(request.grouping.splits)
     for factor in values[kept:]:
         weights = weights * jnp.where(weights == 0, 0, jnp.where(factor < 0, jnp.nan, factor))
     return Sample(values[:kept], weights, smeared)
 
 
-def levels_of(solution: Solution, name: str, rows: int) -> Array:
-    """The values of a discrete variable, with a last axis over the rows of a sample."""
+def levels_of(solution: Solution, name: str, rows: Array) -> Array:
+    """The values of a discrete variable, with a last axis over some positions among the ages."""
     inputs, space = Inputs(solution.plan, solution.parameters), finite_space(solution.plan, name)
-    return jax.vmap(lambda k: inputs.at(k).space(space).points, out_axes=1)(jnp.arange(rows))
+    return jax.vmap(lambda k: inputs.at(k).space(space).points, out_axes=1)(rows)
 
 
-def summarise(solution: Solution, request: Request, sample: Sample, extra: tuple[Array, ...]) -> Array:
-    """A request's statistic in each of its groups."""
+def summarise(solution: Solution, request: Request, sample: Sample, extra: tuple[Array, ...], first: Any = 0) -> Array:
+    """A request's statistic in each of its groups, from a sample whose rows start at position `first`."""
     (measure, _, n, grouping), (values, weights, smeared) = request, sample
     measure = measures.smeared_quantile if smeared and measure is measures.quantile else measure
 
     def statistic(weights: Array, *columns: Array) -> Array:
         total = weights.sum()
         columns = tuple(jnp.where((weights != 0) | jnp.isfinite(x), x, 0).ravel() for x in columns)
-        uniform = jnp.full_like(weights, 1 / weights.size)
-        result = measure(
-            jnp.where(total != 0, weights / jnp.where(total != 0, total, 1), uniform).ravel(),
-            *columns,
-            *extra,
-        )
+        shares = jnp.where(total != 0, weights * (1 / jnp.where(total != 0, total, 1)), 1 / weights.size)
+        result = measure(shares.ravel(), *columns, *extra)
         return jnp.where((total > 0) & ~jnp.isnan(sum(columns)).any(), result, jnp.nan)
 
     def split(weights: Array, depth: int) -> Array:
@@ -270,7 +289,7 @@ def summarise(solution: Solution, request: Request, sample: Sample, extra: tuple
             return _by_ages(statistic, grouping.ages, weights, *values[:n])
         return jax.lax.map(
             lambda level: split(weights * matches(values[n + depth], level[:, None]), depth + 1),
-            levels_of(solution, grouping.splits[depth], len(weights)),
+            levels_of(solution, grouping.splits[depth], first + jnp.arange(len(weights))),
         )
 
     result = split(weights, 0)
