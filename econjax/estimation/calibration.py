@@ -19,6 +19,7 @@ from econjax.estimation.fit import MomentFit, checked, marked, reported, shared_
 from econjax.estimation.methods import Differentiate, Evaluation
 from econjax.estimation.minimiser import Minimiser, Minimum
 from econjax.estimation.parameters import Bounds, Box, FreeParameters, Starts, Vector, arrays_for
+from econjax.estimation.programs import Program
 from econjax.estimation.status import Status
 from econjax.estimation.targets import Targets
 from econjax.estimation.weights import Square, Weights, weight_root
@@ -89,12 +90,10 @@ def calibrate(
     two_step = callable(covariance) and isinstance(weights, Weights) and weights is not Weights.IDENTITY
     root = weight_root(Weights.IDENTITY if two_step else weights, initial, data)
 
-    def model(point: Vector) -> Moments:
-        return data.select(moments(parameters.at(point)))
-
+    model = Program(lambda point: data.select(moments(parameters.at(point))), points[0])
     distance = _Distance(model, data.values, root)
     problem = {"targets": data.values, "weights": root, "moments at the start": at_start}
-    minimiser = Minimiser(method, parameters, points, checkpoint, problem, inputs=initial)
+    minimiser = Minimiser(method, parameters, points, checkpoint, problem, inputs=(initial, model))
     minimum = minimiser(distance, points)
     if two_step and (minimiser.on_device or minimum.status == Status.CONVERGED):
         first = minimum
@@ -124,7 +123,7 @@ def calibrate(
 class _Distance(eqx.Module):
     """The weighted distance from the targets, with the Gauss-Newton curvature."""
 
-    model: Callable[[Vector], Moments] = eqx.field(static=True)
+    model: Program
     targets: Moments
     root: Square
 

@@ -202,17 +202,19 @@ def reported(minimum: Minimum, values: Any) -> Any:
 def shared_fields(free: FreeParameters, minimum: Minimum) -> dict[str, Any]:
     """The fields of a `Fit` that follow from the search alone."""
     point = reported(minimum, minimum.point)
-    params = free.at(point)
-    arrays = {n: v for n, v in params.items() if all(map(eqx.is_array_like, jax.tree.leaves(v)))}
-    others = {name: value for name, value in params.items() if name not in arrays}
     return {
         "estimates": free.split(point),
         "status": jnp.asarray(minimum.status),
         "steps": jnp.asarray(minimum.steps),
         "start_losses": jnp.asarray(minimum.losses),
-        "_array_params": arrays,
-        "_layout": _Layout(tuple(free.shapes), free.labels, others),
-    }
+    } | layout_fields(free.at(point), tuple(free.shapes), free.labels)
+
+
+def layout_fields(params: dict[str, Any], names: tuple[str, ...], labels: tuple[str, ...]) -> dict[str, Any]:
+    """The fields of a `Fit` that hold its parameters, and the names and labels of the free ones."""
+    arrays = {n: v for n, v in params.items() if all(map(eqx.is_array_like, jax.tree.leaves(v)))}
+    others = {name: value for name, value in params.items() if name not in arrays}
+    return {"_array_params": arrays, "_layout": _Layout(names, labels, others)}
 
 
 def checked(function: Callable[[Any], Any], free: FreeParameters, point: Any, where: str) -> Any:

@@ -13,9 +13,10 @@ from jaxtyping import Array, Float, Int
 from econjax.errors import ModelError, traced
 from econjax.estimation.curvature import Spectrum
 from econjax.estimation.fit import LikelihoodFit, checked, marked, reported, shared_fields, warn_if_doubtful
-from econjax.estimation.methods import Differentiate, Evaluation
-from econjax.estimation.minimiser import Minimiser, Minimum
+from econjax.estimation.methods import Differentiate, Evaluation, Method, NelderMead
+from econjax.estimation.minimiser import Minimiser, Minimum, detached
 from econjax.estimation.parameters import Bounds, Box, FreeParameters, Starts, Vector, arrays_for
+from econjax.estimation.programs import Program
 
 Terms = Float[Array, " observations"]
 
@@ -59,19 +60,15 @@ def maximum_likelihood(
     at_start = checked(terms, parameters, points[0], "start")
     counts = _counts(weights, at_start)
     groups = None if clusters is None else _groups(clusters, at_start.shape)
-    likelihood = _Likelihood(
-        lambda point, arrays: terms(parameters.at(point), arrays).ravel(), arrays, counts
-    )
+    function = Program(lambda point, arrays: terms(parameters.at(point), arrays).ravel(), points[0], arrays)
+    likelihood = _Likelihood(function, arrays, counts)
     start = _losses(at_start, counts)
     problem = {"observations": len(counts), "log-likelihood at the start": [start.sum(), start @ start]}
-    minimiser = Minimiser(method, parameters, points, checkpoint, problem, inputs=arrays)
+    minimiser = Minimiser(method, parameters, points, checkpoint, problem, inputs=likelihood)
     minimum = minimiser(likelihood, points)
     loss = _losses(checked(terms, parameters, minimum.point, "end"), counts).sum()
-
-    def infer(*arguments: Any) -> Any:
-        return _inference(minimiser.differences, *jax.lax.stop_gradient(arguments))
-
-    by_kind, flags = reported(minimum, jax.jit(infer)(likelihood, minimum, parameters.box, groups))
+    arguments = likelihood, minimum, parameters.box, groups
+    by_kind, flags = reported(minimum, _inference(minimiser.method, *detached(arguments)))
     covariances = {kind: jnp.asarray(matrix) for kind, (matrix, _) in by_kind.items()}
     errors = {kind: parameters.split(vector) for kind, (_, vector) in by_kind.items()}
     default = "hessian" if clusters is None else "clustered"
@@ -91,7 +88,7 @@ def maximum_likelihood(
 class _Likelihood(eqx.Module):
     """The negative log-likelihood. The data are an argument, so they are not compiled into the step."""
 
-    function: Callable[[Vector, Any], Terms] = eqx.field(static=True)
+    function: Program
     data: Any
     counts: Terms
 
@@ -117,8 +114,9 @@ class _Likelihood(eqx.Module):
         return Evaluation(loss, gradient, hessian, jnp.ones_like(loss), jnp.zeros((0, len(point))))
 
 
+@jax.jit(static_argnums=0)
 def _inference(
-    differences: Differentiate | None,
+    method: Method,
     likelihood: _Likelihood,
     minimum: Minimum,
     box: Box,
@@ -126,6 +124,7 @@ def _inference(
 ) -> tuple[dict[str, tuple[Array, Array]], dict[str, Array]]:
     """Each kind of covariance with its standard errors, and the flags of the fit."""
     point, counts = minimum.point, likelihood.counts
+    differences = method.differences(box) if isinstance(method, NelderMead) else None
     scores = differences(likelihood.terms, point)[1] if differences else jax.jacfwd(likelihood.terms)(point)
     totals = counts[:, None] * scores
     outer, held = totals.T @ scores, box.touches(point)

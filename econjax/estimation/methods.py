@@ -54,7 +54,7 @@ class Search(NamedTuple):
         return cls(start, best, start, memory, jnp.int32(0), jnp.int32(Status.UNFINISHED))
 
 
-def choose(condition: Array, if_true: Any, if_false: Any) -> Any:
+def choose(condition: Array | bool, if_true: Any, if_false: Any) -> Any:
     """`jnp.where` on pytrees, keeping the types of `if_false` so that a step compiles once."""
     return jax.tree.map(lambda a, b: jnp.where(condition, a, b).astype(jnp.result_type(b)), if_true, if_false)
 
@@ -112,7 +112,8 @@ class LevenbergMarquardt(eqx.Module):
 class Optax(eqx.Module):
     """An Optax optimiser, with each parameter in units of its size and `LevenbergMarquardt`'s stopping rule.
 
-    `method=optax.adam(0.01)` is short for `method=ej.Optax(optax.adam(0.01))`.
+    `method=optax.adam(0.01)` is short for `method=ej.Optax(optax.adam(0.01))`. Each update takes one reverse
+    pass. The stopping rule needs the whole Jacobian or Hessian, so it is applied after a run of updates.
     """
 
     optimiser: Any
@@ -128,19 +129,31 @@ class Optax(eqx.Module):
         def loss(scaled: Vector) -> Array:
             return jnp.nan_to_num(objective.loss(box.clip(scaled * box.size)), nan=jnp.inf)
 
-        point, (state, last_good) = search.trial, search.memory
-        new = objective.evaluate(point)
-        gradient = jnp.where(box.blocks(point, new.gradient), 0, new.gradient) * box.size
-        update, state = optax.with_extra_args_support(self.optimiser).update(
-            gradient, state, point / box.size, value=new.loss, grad=gradient, value_fn=loss
-        )
-        onward = point + box.approach(point, update * box.size), (state, point)
-        trial, memory = choose(finite(new), onward, ((point + last_good) / 2, search.memory))
-        return _record(search, new, box, self.tolerance)[0]._replace(trial=trial, memory=memory)
+        def update(_: Array, carry: Any) -> Any:
+            (point, (state, last_good)), (best, lowest) = carry
+            value, slope = jax.value_and_grad(objective.loss)(point)
+            gradient = jnp.where(box.blocks(point, slope), 0, slope) * box.size
+            change, after = optax.with_extra_args_support(self.optimiser).update(
+                gradient, state, point / box.size, value=value, grad=gradient, value_fn=loss
+            )
+            onward, good = (
+                (point + box.approach(point, change * box.size), (after, point)),
+                finite((value, slope)),
+            )
+            return (
+                choose(good, onward, ((point + last_good) / 2, (state, last_good))),
+                choose(good & (value < lowest), (point, value), (best, lowest)),
+            )
+
+        count = jnp.minimum(max(20, 2 * len(search.point)), self.max_steps - search.steps)
+        carry = (search.trial, search.memory), (search.point, search.best.loss)
+        (trial, memory), (best, _) = jax.lax.fori_loop(0, count, update, carry)
+        judged, _ = _record(search._replace(trial=best), objective.evaluate(best), box, self.tolerance)
+        return judged._replace(trial=trial, memory=memory, steps=search.steps + count)
 
 
 class NelderMead(eqx.Module):
-    """The simplex method, which needs no derivatives, restarted until a restart finds nothing better.
+    """The simplex method, which needs no derivatives, restarted until it and `review` find nothing better.
 
     A run ends when the simplex is within `tolerance` of each parameter's size. Standard errors use
     central differences over a share `difference` of each parameter's range, which must span several jumps.
@@ -189,6 +202,32 @@ class NelderMead(eqx.Module):
         centre, state = choose(collapsed, (point, self._simplex(box, point)), (centre, state))
         best = search.best._replace(loss=jnp.where(loss < failure, loss, jnp.inf))
         return Search(point, best, centre, (state, at_centre, responds), search.steps + 1, status)
+
+    def review(self, objective: Objective, box: Box, search: Search) -> Search:
+        """Take differences where a search has ended, and restart it if a point around there is better.
+
+        A simplex can collapse on a plateau. Halving steps along each axis land on every adjoining plateau,
+        and the Newton step of the differences follows a valley that runs between the axes.
+        """
+        point, lowest = search.point, search.best.loss
+        best = objective.evaluate(point, self.differences(box))
+        newton = Spectrum.of(best.curvature, ~box.blocks(point, best.gradient), box.size).newton(
+            best.gradient
+        )
+        axes = jnp.diag(box.reach(point))
+        directions = jnp.vstack([axes, -axes, 2 * newton])
+        trials = point + box.approach(point, jnp.vstack([directions / 2**k for k in range(1, 16)]))
+        losses = jnp.nan_to_num(jax.lax.map(objective.loss, trials), nan=jnp.inf, posinf=jnp.inf)
+        apart = jnp.any(jnp.abs(trials - point) > 10 * self.tolerance * (jnp.abs(point) + box.size), axis=1)
+        k = jnp.argmin(jnp.where(apart, losses, jnp.inf))
+        better = apart[k] & (losses[k] < best.loss - 1e-8 * jnp.abs(best.loss))
+        status = jnp.where((search.status == Status.CONVERGED) & ~finite(best), Status.BLOCKED, search.status)
+        ended = search._replace(best=best._replace(loss=lowest), status=status)
+        memory = self._simplex(box, trials[k]), losses[k], True
+        again = Search(
+            trials[k], best._replace(loss=losses[k]), trials[k], memory, search.steps, Status.UNFINISHED
+        )
+        return choose(better & (search.status != Status.UNFINISHED), again, ended)
 
     def differences(self, box: Box) -> Differentiate:
         """Central differences that stay in the box."""

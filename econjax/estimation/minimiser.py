@@ -6,7 +6,6 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -17,7 +16,6 @@ from econjax.display.progress import progress
 from econjax.errors import JumpError, ModelError, traced
 from econjax.estimation.checkpoint import Checkpoint
 from econjax.estimation.methods import (
-    Differentiate,
     Evaluation,
     LevenbergMarquardt,
     Method,
@@ -26,9 +24,8 @@ from econjax.estimation.methods import (
     Optax,
     Search,
     choose,
-    finite,
 )
-from econjax.estimation.parameters import FreeParameters, Vector, arrays_for
+from econjax.estimation.parameters import Box, FreeParameters, Vector, arrays_for
 from econjax.estimation.status import Status
 
 SECONDS_BETWEEN_SAVES = 2.0
@@ -46,7 +43,7 @@ class Minimum(NamedTuple):
 
 
 class Minimiser:
-    """Minimises objectives of one structure, compiling the step, and the model inside it, once.
+    """Minimises objectives of one structure, with a method that may change to `NelderMead`.
 
     `problem` holds the numbers that identify a checkpoint. If they or the other `inputs` are traced, the
     whole search is one loop on the device.
@@ -61,8 +58,7 @@ class Minimiser:
         problem: dict[str, Any],
         inputs: Any,
     ) -> None:
-        self.box, self.may_switch = free.box, method is None
-        self._use(_as_method(method))
+        self.box, self.method, self.may_switch = free.box, _as_method(method), method is None
         # Inside `jax.jit` even constants become tracers.
         self.on_device = traced(starts, problem, inputs, free.params, jax.device_put(0.0))
         if path is not None and self.on_device:
@@ -81,63 +77,29 @@ class Minimiser:
             if self.on_device or not self.may_switch or minimum.status not in (Status.FLAT, Status.STALLED):
                 return minimum
             starts = minimum.ends
-        self.may_switch = False
-        self._use(NelderMead())
+        self.method, self.may_switch = NelderMead(), False
         return self._minimise(objective, starts, stage)
-
-    @property
-    def differences(self) -> Differentiate | None:
-        """What stands in for derivatives, if the method has none."""
-        return self.method.differences(self.box) if isinstance(self.method, NelderMead) else None
-
-    def _use(self, method: Method) -> None:
-        self.method = method
-        self.compiled_step: Callable[..., Search] | None = None
 
     def _minimise(self, objective: Objective, starts: Array, stage: str) -> Minimum:
         if not self.on_device:
-            return self._finish(objective, self._loop_on_host(objective, starts, stage))
+            return _lowest(self._loop_on_host(objective, starts, stage))
         # Nothing is differentiated through the iterations, not even what the user's function closes over.
-        run = eqx.filter_closure_convert(
-            lambda: self._finish(objective, self._loop_on_device(objective, starts))
-        )
-        arrays, rest = eqx.partition(run, eqx.is_array)
-        minimum = eqx.combine(jax.lax.stop_gradient(arrays), rest)()
+        minimum = _lowest(_loop_on_device(self.method, *detached((objective, self.box, starts))))
         return minimum._replace(point=self._with_derivative(objective, minimum.point))
 
-    def _begin(self, objective: Objective, starts: Array) -> Search:
-        return jax.vmap(partial(self.method.begin, objective, self.box))(starts)
-
-    def _running(self, search: Search) -> Array:
-        return (search.status == Status.UNFINISHED) & (search.steps < self.method.max_steps)
-
-    def _step(self, objective: Objective, searches: Search) -> Search:
-        def advance(search: Search) -> Search:
-            return choose(self._running(search), self.method.step(objective, self.box, search), search)
-
-        if len(searches.steps) > 1:
-            return jax.vmap(advance)(searches)
-        # Under vmap a model would take both sides of every branch.
-        return jax.tree.map(lambda a: a[None], advance(jax.tree.map(lambda a: a[0], searches)))
-
-    def _loop_on_device(self, objective: Objective, starts: Array) -> Search:
-        return jax.lax.while_loop(
-            lambda searches: self._running(searches).any(),
-            partial(self._step, objective),
-            self._begin(objective, starts),
-        )
-
     def _loop_on_host(self, objective: Objective, starts: Array, stage: str) -> Search:
-        name = f"{type(self.method).__name__} {stage}"
-        searches = jax.device_get(jax.jit(lambda *args: self._begin(*args))(objective, starts))
+        method, name = self.method, f"{type(self.method).__name__} {stage}"
+        searches = jax.device_get(_begin(method, objective, self.box, starts))
         if self.checkpoint:
             searches = self.checkpoint.restore(name, searches)
-        step = self.compiled_step = self.compiled_step or _over_devices(self._step, len(starts))
-        saved, interrupted = -np.inf, False
+        saved, interrupted, reviewed = -np.inf, False, not isinstance(method, NelderMead)
         try:
             with progress(None, "fitting") as bar:
-                while self._running(searches).any():
-                    searches = step(objective, searches)
+                while (running := _running(method, searches).any()) or not reviewed:
+                    searches = _over_devices(
+                        _step if running else _review, method, objective, self.box, searches
+                    )
+                    reviewed = not (running and isinstance(method, NelderMead))
                     bar.set_postfix(loss=f"{searches.best.loss.min():.8g}", refresh=False)
                     bar.update()
                     if self.checkpoint and time.monotonic() - saved > SECONDS_BETWEEN_SAVES:
@@ -151,21 +113,9 @@ class Minimiser:
             return searches._replace(status=np.full_like(searches.status, Status.INTERRUPTED))
         return searches
 
-    def _finish(self, objective: Objective, searches: Search) -> Minimum:
-        """The lowest loss, preferring a start that converged among those that tie with it."""
-        losses, xp = searches.best.loss, arrays_for(searches)
-        tied = losses <= losses.min() + 1e-9 * abs(losses.min())
-        index = xp.argmax(tied * (1 + (searches.status == Status.CONVERGED)))
-        best = jax.tree.map(lambda a: a[index], searches)
-        evaluation, status = best.best, best.status
-        if differences := self.differences:
-            evaluation = jax.jit(lambda o, point: o.evaluate(point, differences))(objective, best.point)
-            status = xp.where((status == Status.CONVERGED) & ~finite(evaluation), Status.BLOCKED, status)
-        return Minimum(best.point, evaluation, status, best.steps, searches.point, losses)
-
     def _with_derivative(self, objective: Objective, point: Vector) -> Vector:
         """`point`, with the derivative that its first-order condition implies."""
-        if self.differences:
+        if isinstance(self.method, NelderMead):
             return _refuse_derivative(point, objective.loss(point))
         held = self.box.touches(point)
         return jax.lax.custom_root(
@@ -189,21 +139,68 @@ def _as_method(method: Any) -> Method:
     )
 
 
-def _over_devices(step: Callable[[Objective, Search], Search], starts: int) -> Callable[..., Search]:
-    """`step` compiled, from and to host arrays, with the starts shared among the local devices."""
+def detached(tree: Any) -> Any:
+    """`tree` without derivatives. Concrete arrays stay as they are, so nothing is compiled for them."""
+    return jax.tree.map(lambda leaf: jax.lax.stop_gradient(leaf) if traced(leaf) else leaf, tree)
+
+
+def _running(method: Method, search: Search) -> Array:
+    return (search.status == Status.UNFINISHED) & (search.steps < method.max_steps)
+
+
+def _each(function: Callable[[Search], Search], searches: Search) -> Search:
+    if len(searches.steps) > 1:
+        return jax.vmap(function)(searches)
+    # Under vmap a model would take both sides of every branch.
+    return jax.tree.map(lambda a: a[None], function(jax.tree.map(lambda a: a[0], searches)))
+
+
+@jax.jit(static_argnums=0)
+def _begin(method: Method, objective: Objective, box: Box, starts: Array) -> Search:
+    return jax.vmap(partial(method.begin, objective, box))(starts)
+
+
+@jax.jit(static_argnums=0)
+def _step(method: Method, objective: Objective, box: Box, searches: Search) -> Search:
+    return _each(lambda s: choose(_running(method, s), method.step(objective, box, s), s), searches)
+
+
+@jax.jit(static_argnums=0)
+def _review(method: NelderMead, objective: Objective, box: Box, searches: Search) -> Search:
+    return _each(lambda s: choose(True, method.review(objective, box, s), s), searches)
+
+
+def _loop_on_device(method: Method, objective: Objective, box: Box, starts: Array) -> Search:
+    def repeat(advance: Callable[[Search], Search], searches: Search) -> Search:
+        return jax.lax.while_loop(lambda searches: _running(method, searches).any(), advance, searches)
+
+    run, searches = (
+        partial(repeat, partial(_step, method, objective, box)),
+        _begin(method, objective, box, starts),
+    )
+    if isinstance(method, NelderMead):
+        return repeat(lambda searches: _review(method, objective, box, run(searches)), searches)
+    return run(searches)
+
+
+def _over_devices(advance: Any, method: Method, objective: Objective, box: Box, searches: Search) -> Search:
+    """`advance` from and to host arrays, with the starts shared among the local devices."""
+    starts = len(searches.steps)
     devices = jax.local_devices()[:starts]
-    compiled = jax.jit(lambda *args: step(*args))  # a new function, or JAX reuses another method's trace
-    if len(devices) == 1:
-        return lambda objective, searches: jax.device_get(compiled(objective, searches))
-    mesh = Mesh(np.array(devices), ("starts",), axis_types=(AxisType.Auto,))
-    padded = np.arange(starts + -starts % len(devices)) % starts
+    if len(devices) > 1:
+        mesh = Mesh(np.array(devices), ("starts",), axis_types=(AxisType.Auto,))
+        padded = jax.tree.map(lambda a: a[np.arange(starts + -starts % len(devices)) % starts], searches)
+        searches = jax.device_put(padded, NamedSharding(mesh, PartitionSpec("starts")))
+    return jax.tree.map(lambda a: np.asarray(a)[:starts], advance(method, objective, box, searches))
 
-    def sharded(objective: Objective, searches: Search) -> Search:
-        searches = jax.tree.map(lambda a: a[padded], searches)
-        searches = jax.device_put(searches, NamedSharding(mesh, PartitionSpec("starts")))
-        return jax.tree.map(lambda a: np.asarray(a)[:starts], compiled(objective, searches))
 
-    return sharded
+def _lowest(searches: Search) -> Minimum:
+    """The lowest loss, preferring a start that converged among those that tie with it."""
+    losses, xp = searches.best.loss, arrays_for(searches)
+    tied = losses <= losses.min() + 1e-9 * abs(losses.min())
+    index = xp.argmax(tied * (1 + (searches.status == Status.CONVERGED)))
+    best = jax.tree.map(lambda a: a[index], searches)
+    return Minimum(best.point, best.best, best.status, best.steps, searches.point, losses)
 
 
 @jax.custom_jvp
