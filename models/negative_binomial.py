@@ -20,12 +20,12 @@ def log_likelihood(params: dict[str, Array], data: dict[str, Array]) -> Array:
     return ej.negative_binomial_log_density(data["counts"], mean, params["dispersion"])
 
 
-def estimate(counts: Any, regressors: Any, **options: Any) -> ej.LikelihoodFit:
+def estimate(counts: Any, regressors: Any, intercept: bool = True, **options: Any) -> ej.LikelihoodFit:
     """Regress `counts` on an intercept, which comes first, and the columns of `regressors`."""
     counts = np.asarray(counts, float)
-    design = np.column_stack([np.ones(len(counts)), np.asarray(regressors, float)])
+    design = np.column_stack([np.ones((len(counts), int(intercept))), np.asarray(regressors, float)])
     coefficients = np.zeros(design.shape[1])
-    coefficients[0] = np.log(np.nanmean(counts))
+    coefficients[0] = intercept * np.log(np.nanmean(counts))
     return ej.maximum_likelihood(
         log_likelihood,
         {"coefficients": coefficients, "dispersion": 1.0},
