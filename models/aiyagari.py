@@ -38,11 +38,11 @@ def consumption(cash: Array, savings: Array) -> Array:
     return cash - savings
 
 
-def household(n_points: int = 200, top: float = 200.0) -> ej.Model:
+def household(n_points: int = 50, top: float = 400.0, pivot: float = 0.25) -> ej.Model:
     stage = ej.Stage(
         states={
             "efficiency": ej.Markov("income_nodes", "income_transition"),
-            "assets": lambda borrowing_limit: ej.log_grid(borrowing_limit, top, n_points, pivot=0.5),
+            "assets": lambda borrowing_limit: ej.log_grid(borrowing_limit, top, n_points, pivot=pivot),
         },
         choices={"savings": ej.Interval("borrowing_limit", "cash")},
         reward=lambda consumption, crra: ej.crra(consumption, crra),
@@ -74,10 +74,10 @@ def goods_market(
     return output - spending - (capital - (1 - delta) * previous_capital)
 
 
-def build(n_points: int = 200, top: float = 200.0) -> ej.Economy:
+def build(n_points: int = 50, refine: int = 6, top: float = 400.0, pivot: float = 0.25) -> ej.Economy:
     aggregates = {"capital": "savings", "spending": "consumption", "labour": "efficiency"}
     return ej.Economy(
-        ej.Households(household(n_points, top), aggregates),
+        ej.Households(household(n_points, top, pivot), aggregates, refine=refine),
         functions=[capital_per_worker, wage, output],
         unknowns={"r": (lambda delta: -delta, lambda beta: 0.6 * (1 / beta - 1), lambda beta: 1 / beta - 1)},
         conditions=[asset_market],

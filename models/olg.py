@@ -51,11 +51,11 @@ def cash(assets: Array, income: Array, r: Array, transfer: Array) -> Array:
     return (1 + r) * assets + transfer + income
 
 
-def household(n_ages: int = 60, n_points: int = 100, top: float = 100.0) -> ej.Model:
+def household(n_ages: int = 60, n_points: int = 100, top: float = 150.0, pivot: float = 0.5) -> ej.Model:
     stage = ej.Stage(
         states={
             "efficiency": ej.Markov("income_nodes", "income_transition"),
-            "assets": ej.log_grid(0, top, n_points, pivot=top / 50),
+            "assets": ej.log_grid(0, top, n_points, pivot=pivot),
         },
         choices={"savings": ej.Interval(0, "cash")},
         reward=lambda consumption, crra: ej.crra(consumption, crra),
@@ -90,10 +90,10 @@ def goods_market(output: Array, spending: Array, saving: Array, capital: Array, 
     return output - spending - (saving - (1 - delta) * capital)
 
 
-def build(n_ages: int = 60, n_points: int = 100, top: float = 100.0) -> ej.Economy:
+def build(n_ages: int = 60, n_points: int = 100, top: float = 150.0, pivot: float = 0.5) -> ej.Economy:
     aggregates: dict[str, Any] = {"saving": "savings", "spending": "consumption", "labour": "work"}
     aggregates |= {"retirees": "retired", "bequests": lambda savings, survival: (1 - survival) * savings}
-    model = household(n_ages, n_points, top)
+    model = household(n_ages, n_points, top, pivot)
     return ej.Economy(
         ej.Households(model, aggregates, initial=newborns, growth="population_growth"),
         functions=[capital, capital_per_worker, wage, output],

@@ -1,7 +1,5 @@
 """Reference economies, on grids that are chosen here."""
 
-from typing import Any
-
 import numpy as np
 from econjax.models import aiyagari, olg
 
@@ -15,14 +13,14 @@ def _wage(p: Values, r: float) -> float:
 
 
 def incomplete_markets(p: Values, at: Values) -> Values:
-    richest = max(p["income_nodes"]) * _wage(p, 1 / p["beta"] - 1)
-    steady = ej.equilibrium(aiyagari.build(500, 80 * richest), p)
+    incomes = np.array(p["income_nodes"]) * _wage(p, 1 / p["beta"] - 1)
+    top = max(incomes.max(), 3 * np.median(incomes)) * 5 / (1 - p["beta"])
+    steady = ej.equilibrium(aiyagari.build(500, 1, top, 0.25 * np.median(incomes)), p)
     horizon, dates, (t, s) = at["horizon"], np.array(at["dates"]), np.transpose(at["jacobian_entries"])
     jacobian = ej.jacobian(steady, "tfp", horizon=horizon)
     shock = p["tfp"] * at["shock_persistence"] ** np.arange(horizon)
     tfp = np.append(p["tfp"] + at["nonlinear_shock"] * shock[:-1], p["tfp"])
-    options: dict[str, Any] = {"jacobian": jacobian, "tolerance": 1e-7 * steady["capital"].item()}
-    path = ej.transition(steady, {"tfp": tfp}, horizon=horizon, max_unsettled=np.inf, **options)
+    path = ej.transition(steady, {"tfp": tfp}, horizon=horizon, jacobian=jacobian, max_unsettled=np.inf)
     capital, linear = (
         float(steady["capital"]),
         at["linear_shock"] * np.asarray(jacobian["capital", "tfp"]) @ shock,
@@ -46,12 +44,12 @@ def generations(p: Values, at: Values) -> Values:
         "age_efficiency",
         "survival",
     )
-    income = _wage(p, 0.03) * np.mean(efficiency)
-    steady = ej.equilibrium(olg.build(n_ages, 100, 0.6 * n_ages * income * max(p["income_nodes"])), params)
-    horizon = max(max(at["dates"]) + n_ages // 2, 2 * n_ages + 10)
-    path = ej.transition(
-        steady, {"payroll_tax": p["new_payroll_tax"]}, horizon=horizon, tolerance=1e-5 * income
-    )
+    incomes = np.array(p["income_nodes"]) * _wage(p, 0.03) * np.mean(efficiency)
+    top, pivot = n_ages * max(incomes.max(), 2 * np.median(incomes)), 0.35 * np.median(incomes)
+    steady = ej.equilibrium(olg.build(n_ages, 100, top, pivot), params)
+    horizon = max(max(at["dates"]) + n_ages, 2 * n_ages + 20)
+    reform = {"payroll_tax": p["new_payroll_tax"]}
+    path = ej.transition(steady, reform, horizon=horizon, tolerance=2e-6, max_unsettled=0.05)
     return {
         "interest_rate": steady["r"],
         "capital_output_ratio": steady["capital"] / steady["output"],

@@ -46,7 +46,7 @@ def advance(state: Anderson, residuals: Array, tolerance: ArrayLike) -> Anderson
     weights = jnp.linalg.lstsq((changes / lengths).T, corrections[0], jnp.finfo(size.dtype).eps ** 0.5)[0]
     mixed = points[0] + corrections[0] - weights @ ((moves + changes) / lengths)
     outcome = jnp.select(
-        [jnp.abs(residuals).max() <= tolerance, first & ~kept, state.steps + 1 >= state.max_steps],
+        [(jnp.abs(residuals) <= tolerance).all(), first & ~kept, state.steps + 1 >= state.max_steps],
         [SOLVED, FAILED, OUT_OF_STEPS],
         RUNNING,
     ).astype(jnp.int32)

@@ -14,6 +14,7 @@ from jax import lax
 from jaxtyping import Array, Float
 
 from econjax.bellman.finite import History
+from econjax.bellman.refining import solve_finely
 from econjax.bellman.replay import Replay
 from econjax.bellman.smoothing import Tables, looking_ahead
 from econjax.bellman.solution import Solution
@@ -30,9 +31,11 @@ from econjax.population.initial import as_initial, first_stage
 from econjax.population.queries import Query, witnesses
 from econjax.population.strays import Stray
 
-Ahead = tuple[Tables, ...]
 BySegment = tuple[Masses, ...]
-"""Like `History` and `Ahead`, it has an entry for each segment, with a first axis over that segment's ages."""
+"""Like a `History`, it has an entry for each segment, with a first axis over that segment's ages."""
+Decisions = tuple[History, ...]
+Ahead = tuple[tuple[Tables, ...], ...]
+"""Like `Decisions`, it has an entry for each of a group's plans, and then one for each segment."""
 
 
 class Outcome(NamedTuple):
@@ -50,7 +53,7 @@ class Cohort(Replay):
     """One age at one date, which looks ahead to the next date instead of to its own solution."""
 
     def __init__(self, date: "Date", segment: int, position: Array, later: Tables, solved: dict[str, Solved]):
-        self.plan, self.inputs, self.curvature = date.plan, date.inputs, date.curvature
+        self.plan, self.inputs, self.curvature = date.plan, date.inputs[-1], date.curvature
         self.segment, self.position, self.later, self.stages = segment, position, later, solved
 
     def solved(self, segment: int, position: Any) -> dict[str, Solved]:
@@ -87,13 +90,17 @@ def has_newborns(plan: Plan) -> bool:
     return bool(plan.ages or plan.model.survival.constant != 1)
 
 
-def history_of(solution: Solution) -> History:
-    """A solution's results, with an axis over ages in the infinite horizon too."""
-    return solution.history if solution.plan.ages else jax.tree.map(lambda x: x[None], solution.history)
+def decisions_of(*solutions: Solution) -> Decisions:
+    """The results on each of a group's plans, with an axis over ages in the infinite horizon too."""
+    return tuple(s.history if s.plan.ages else jax.tree.map(lambda x: x[None], s.history) for s in solutions)
 
 
-def handed_back(plan: Plan, history: History) -> Ahead:
+def handed_back(group: Group, decisions: Decisions) -> Ahead:
     """What each age at the date before looks ahead to."""
+    return tuple(map(_one_age_later, group.plans, decisions))
+
+
+def _one_age_later(plan: Plan, history: History) -> tuple[Tables, ...]:
     if not plan.ages:
         return ({name: history[0][name].tables for name in plan.segments[0].entries},)
     ahead = []
@@ -115,17 +122,18 @@ class Date(eqx.Module):
     """What one group of households takes as given at one date."""
 
     group: Group = eqx.field(static=True)
-    inputs: Inputs
+    inputs: tuple[Inputs, ...]
     values: Values
     curvature: Array | None
 
     def __init__(self, group: Group, blank: Parameters, values: Values, curvature: Array | None):
         self.group, self.values, self.curvature = group, values, curvature
-        self.inputs = Inputs(group.plan, group.parameters(blank, values))
+        self.inputs = tuple(Inputs(plan, group.parameters(blank, values)) for plan in group.plans)
 
     @property
     def plan(self) -> Plan:
-        return self.group.plan
+        """The plan on which people live."""
+        return self.group.plans[-1]
 
     def each_age(self, function: Callable[..., Any], *arrays: Sequence[Any]) -> tuple[Any, ...]:
         """`function(segment, position, *entries)` at every age."""
@@ -140,27 +148,39 @@ class Date(eqx.Module):
         return tuple(run(k, entries) for k, entries in enumerate(zip(*arrays, strict=True)))
 
     def each_cohort(
-        self, function: Callable[..., Any], ahead: Ahead, history: History, masses: BySegment
+        self, function: Callable[..., Any], ahead: Ahead, decisions: Decisions, masses: BySegment
     ) -> Any:
         """`function(cohort, its masses)` at every age."""
-        return self.each_age(lambda *row: function(Cohort(self, *row[:-1]), row[-1]), ahead, history, masses)
+        return self.each_age(
+            lambda *row: function(Cohort(self, *row[:-1]), row[-1]), ahead[-1], decisions[-1], masses
+        )
 
-    def decide(self, ahead: Ahead, given: History | None = None) -> History:
+    def decide(self, ahead: Ahead, given: Decisions | None = None) -> Decisions:
         """Every age's decisions. With `given`, an earlier result for the same inputs, nothing is searched."""
 
-        def age(k: int, position: Any, later: Tables, given: Any) -> dict[str, Solved]:
-            return sweep(self.plan.segments[k], self.inputs.at(position), later, self.curvature, given=given)
+        def age(k: int, position: Any, later: Tables, given: Any) -> list[dict[str, Solved]]:
+            segment, context = self.group.plan.segments[k], self.inputs[0].at(position)
+            levels = [sweep(segment, context, later, self.curvature, given=given[0] if given else None)]
+            for inputs in self.inputs[1:]:
+                levels.append({})
+                for name, node in segment.nodes.items():
+                    looking = looking_ahead(node, context, tables_of(levels[0]), later, self.curvature)
+                    pick = given[1][name].pick if given else None
+                    fine = solve_finely(node, looking, inputs.at(position), None, pick)
+                    levels[1][name] = Solved(*fine, levels[0][name].fault)
+            return levels
 
-        return self.each_age(age, ahead, given or [None] * len(ahead))
+        known = list(zip(*given, strict=True)) if given else [None] * len(ahead[0])
+        return tuple(zip(*self.each_age(age, ahead[0], known), strict=True))
 
-    def live(self, ahead: Ahead, history: History, survivors: BySegment) -> Outcome:
+    def live(self, ahead: Ahead, decisions: Decisions, survivors: BySegment) -> Outcome:
         """Take the last date's survivors, and the newborns, through this date's decisions."""
         first = first_stage(self.plan)
-        start = history[0][first.name].tables["value"].values[0]
+        start = decisions[-1][0][first.name].tables["value"].values[0]
         newborn = jnp.zeros_like(start)
         if has_newborns(self.plan):
             draws = as_initial(self.plan, self.group.initial(self.values))
-            newborn = born(first, self.inputs.at(0), draws, start > -jnp.inf)[0]
+            newborn = born(first, self.inputs[-1].at(0), draws, start > -jnp.inf)[0]
 
         def age(cohort: Cohort, entering: Masses) -> tuple[Any, ...]:
             segment = self.plan.segments[cohort.segment]
@@ -173,7 +193,7 @@ class Date(eqx.Module):
             size = sum(mass.sum() for mass in entering.values())
             return totals, leaving, within, stray_shares(passages, within, entering), size, value / size
 
-        results = self.each_cohort(age, ahead, history, self._entering(survivors, newborn))
+        results = self.each_cohort(age, ahead, decisions, self._entering(survivors, newborn))
         totals, leaving, within, strays, sizes, means = zip(*results, strict=True)
         population = sum(size.sum() for size in sizes)
         by_age = {
@@ -203,7 +223,7 @@ class Date(eqx.Module):
             for segment, head, own in zip(self.plan.segments, youngest, survivors, strict=True)
         )
 
-    def survivors(self, ahead: Ahead, history: History, within: BySegment) -> BySegment:
+    def survivors(self, ahead: Ahead, decisions: Decisions, within: BySegment) -> BySegment:
         """Those who go on to the next date, from the mass in every stage."""
 
         def age(cohort: Cohort, within: Masses) -> Masses:
@@ -214,4 +234,4 @@ class Date(eqx.Module):
                         leaving[target.name] = leaving.get(target.name, 0) + flow.forward(within[name])
             return leaving
 
-        return self.each_cohort(age, ahead, history, within)
+        return self.each_cohort(age, ahead, decisions, within)

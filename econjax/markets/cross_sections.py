@@ -1,11 +1,11 @@
 """The people who are alive at one date of a transition."""
 
 import jax
-import jax.numpy as jnp
+from jax import lax
 from jaxtyping import Array
 
 from econjax.bellman.solution import Solution
-from econjax.markets.cohorts import Ahead, BySegment, Date, history_of
+from econjax.markets.cohorts import Ahead, BySegment, Date, decisions_of
 from econjax.population.distributions import Distribution
 from econjax.population.queries import Query
 from econjax.population.statistics import Sample
@@ -22,23 +22,24 @@ class CrossSection(Distribution):
         blocks = self.date.each_cohort(
             lambda cohort, within: cohort.sample(queries, within),
             self.ahead,
-            history_of(self.solution),
+            decisions_of(self.solution),
             self.masses,
         )
 
-        def stacked(*parts: Array) -> Array:
-            width = like.weights.shape[1]
-            return jnp.concatenate([jnp.pad(x, [(0, 0), (0, width - x.shape[1])]) for x in parts])
+        def stacked(padded: Array, *parts: Array) -> Array:
+            for segment, x in zip(self.plan.segments, parts, strict=True):
+                padded = lax.dynamic_update_slice(padded, x, (segment.positions.start, 0))
+            return padded
 
-        values, weights = jax.tree.map(stacked, *blocks)
+        values, weights = jax.tree.map(stacked, (like.values, like.weights), *blocks)
         return like._replace(values=values, weights=weights)
 
 
 @jax.jit
 def cross_section(date: Date, ahead: Ahead, survivors: BySegment, status: Array) -> CrossSection:
     """Solve one date again, and take its people through it."""
-    history = date.decide(ahead)
-    within = date.live(ahead, history, survivors).within
-    history = history if date.plan.ages else jax.tree.map(lambda x: jnp.squeeze(x, 0), history)
-    solution = Solution(date.plan, None, date.inputs.parameters, history, None, status)
+    decisions = date.decide(ahead)
+    within = date.live(ahead, decisions, survivors).within
+    history = decisions[-1] if date.plan.ages else jax.tree.map(lambda x: x[0], decisions[-1])
+    solution = Solution(date.plan, None, date.inputs[-1].parameters, history, None, status)
     return CrossSection(solution, within, status, date, ahead)

@@ -8,8 +8,8 @@ import equinox as eqx
 from econjax.errors import ModelError, listed
 from econjax.model.model import Memo, Model
 from econjax.model.rules import Rule, as_rule, named_rules
-from econjax.numerics.grids import Formula
-from econjax.population.queries import Query, Variable
+from econjax.numerics.grids import Formula, count
+from econjax.population.queries import Variable, as_query
 from econjax.population.strays import DEFAULT_LIMIT
 
 Functions = Iterable[Any] | Mapping[str, Any]
@@ -25,6 +25,7 @@ class Households(eqx.Module):
         initial: where people are born, as in `distribution`, or a function wired by name that returns it.
         growth: for a model with ages, the net growth of the newborn cohort from one date to the next.
         inputs: a parameter of the model -> the name, number or function that stands for it in the economy.
+        refine: as in `distribution`. The model is solved on its own grids, and people live on finer ones.
         max_off_grid: the share of the living who may leave a grid at one age.
     """
 
@@ -33,6 +34,7 @@ class Households(eqx.Module):
     initial: Rule = eqx.field(static=True)
     growth: Rule = eqx.field(static=True)
     inputs: tuple[tuple[str, Rule], ...] = eqx.field(static=True)
+    refine: int = eqx.field(static=True)
     max_off_grid: float = eqx.field(static=True)
 
     def __init__(
@@ -43,6 +45,7 @@ class Households(eqx.Module):
         initial: Any = None,
         growth: Formula = 0.0,
         inputs: Mapping[str, Formula] | None = None,
+        refine: int = 1,
         max_off_grid: float = DEFAULT_LIMIT,
     ):
         if not isinstance(model, Model):
@@ -50,10 +53,10 @@ class Households(eqx.Module):
         if not isinstance(aggregates, Mapping) or not aggregates:
             raise ModelError('`aggregates` must be a dictionary such as {"capital_supply": "savings"}.')
         for variable in aggregates.values():
-            Query(variable)
+            as_query(variable)
         self.model, self.aggregates, self.max_off_grid = model, tuple(aggregates.items()), max_off_grid
         self.initial = as_rule(initial if callable(initial) else lambda: initial, "`initial`")
-        self.growth = as_rule(growth, "`growth`")
+        self.growth, self.refine = as_rule(growth, "`growth`"), count(refine, "`refine`")
         self.inputs = tuple((n, as_rule(given, f"the input `{n}`")) for n, given in (inputs or {}).items())
         if not model.ages and self.growth.constant != 0:
             raise ModelError("`growth` needs a model with `ages`. Without them, newborns replace the dead.")
@@ -94,7 +97,7 @@ class Economy(eqx.Module):
         groups = {"households": households} if isinstance(households, Households) else households or {}
         if not isinstance(groups, Mapping) or not all(isinstance(g, Households) for g in groups.values()):
             raise ModelError(
-                "`Economy` takes `ej.Households(model, aggregates)` first, or a dictionary that names several."
+                "`Economy` takes `ej.Households(model, aggregates)` first, or a dictionary of them."
             )
         if not isinstance(unknowns, Mapping) or not unknowns:
             raise ModelError('`unknowns` must be a dictionary such as {"r": (0.0, 0.04), "transfer": 0.1}.')

@@ -20,7 +20,7 @@ from econjax.markets.economy import Economy, require_square
 from econjax.markets.failures import raise_unsolved
 from econjax.markets.results import Result
 from econjax.markets.roots import SOLVED, STRAYED, default_tolerance, find_root, trusted
-from econjax.markets.stationary import Data, State, Stationary
+from econjax.markets.stationary import Data, Settled, State, Stationary
 from econjax.markets.wiring import Numbers, Values, wire
 from econjax.model.parameters import Parameters
 from econjax.population.distributions import Distribution
@@ -32,7 +32,7 @@ if TYPE_CHECKING:
 class Equilibrium(Result):
     """A stationary equilibrium. `steady["r"]` reads any variable or parameter of the economy."""
 
-    groups: dict[str, Any]
+    groups: dict[str, Settled]
     blanks: dict[str, Parameters]
     steps: Int[Array, ""]
     """The number of trials that the search took."""
@@ -47,13 +47,13 @@ class Equilibrium(Result):
 
     def distribution(self, group: str | None = None) -> Distribution:
         """A group's people. Its masses allow for population growth, so `by=None` covers all who are alive."""
-        people = self.groups[self._group(group)].people
-        note_population(people.plan.ages, None)
-        return eqx.tree_at(lambda p: p.status, people, self.status)
+        settled = self.groups[self._group(group)]
+        note_population(settled.solutions[-1].plan.ages, None)
+        return Distribution(settled.solutions[-1], settled.masses, self.status)
 
     def solution(self, group: str | None = None) -> Solution:
         """A group's values and choices at the equilibrium's prices."""
-        return eqx.tree_at(lambda s: s.status, self.groups[self._group(group)].people.solution, self.status)
+        return eqx.tree_at(lambda s: s.status, self.groups[self._group(group)].solutions[0], self.status)
 
     def plot(self, group: str | None = None) -> "Figure":
         """The variable behind each of a group's aggregates: its mean by age, or else its quantiles."""
@@ -92,7 +92,8 @@ def equilibrium(
         free: parameter -> `(lo, hi)`, for parameters to be found together with the unknowns.
         targets: variable -> the value that it must take, one for each free parameter.
         start: an earlier equilibrium of the same economy, or guesses for some of the unknowns.
-        tolerance: the largest absolute residual. The default is 1e-8, or 1e-3 in float32.
+        tolerance: the largest residual, as a share of the size of its condition's terms if that is above 1.
+            The default is 1e-7, or 1e-3 in float32.
         max_steps: how many trials to make before giving up.
     """
     if not isinstance(economy, Economy):
@@ -138,7 +139,7 @@ def solve_stationary(
     if not traced(status) and status.item():
         raise_unsolved(system, *lax.stop_gradient((data, search, state)))
     values = refusing_derivatives(values, data, system.wiring.jumps)
-    return Equilibrium(system.wiring, values, status, state.groups, numbers.groups, search.steps)
+    return Equilibrium(system.wiring, system.free, values, status, state.groups, numbers.groups, search.steps)
 
 
 def _floats(tree: Any) -> Any:
@@ -164,7 +165,7 @@ _begin = jax.jit(Stationary.begin, static_argnums=(0, 4))
 
 @jax.jit(static_argnums=0)
 def _verdict(system: Stationary, outcome: Array, state: State) -> tuple[Array, Values]:
-    strayed = jnp.array([False, *(group.people.status != 0 for group in state.groups.values())]).any()
+    strayed = jnp.array([False, *(group.status != 0 for group in state.groups.values())]).any()
     status = jnp.where((outcome == SOLVED) & strayed, STRAYED, outcome)
     found = system.wiring.moved_by(system.free)
     return status, state.values | trusted({n: x for n, x in state.values.items() if n in found}, status)

@@ -13,7 +13,7 @@ from jax import lax
 from jax.flatten_util import ravel_pytree
 from jaxtyping import Array, Float
 
-from econjax.markets.cohorts import Ahead, BySegment, Date, handed_back, history_of
+from econjax.markets.cohorts import Ahead, BySegment, Date, Decisions, decisions_of, handed_back
 from econjax.markets.stationary import Settled
 from econjax.markets.wiring import Group, Values
 
@@ -29,26 +29,28 @@ def fake_news(
     horizon: int,
 ) -> dict[str, dict[str, Matrix]]:
     """The derivative of each output at date t with respect to each input at date s."""
-    plan, solution = group.plan, settled.people.solution
-    history = history_of(solution)
+    plan, solution = group.plan, settled.solutions[0]
+    decisions = decisions_of(*settled.solutions)
     # Nobody hears of, or lives to see, a date that is further off than the longest life.
     reach = min(horizon, plan.n_ages) if plan.ages else horizon
 
     def date(x: Array) -> Date:
         return Date(group, solution.parameters, values | dict(zip(inputs, x, strict=True)), settled.curvature)
 
-    def results(now: Date, ahead: Ahead, decided: tuple, survivors: BySegment) -> tuple[Array, BySegment]:
+    def results(now: Date, ahead: Ahead, decided: Decisions, survivors: BySegment) -> tuple[Array, BySegment]:
         outcome = now.live(ahead, decided, survivors)
         return jnp.stack([outcome.aggregates[name] for name in outputs]), outcome.survivors
 
     def backward(x: Array, ahead: Ahead) -> tuple[Ahead, tuple[Array, Array]]:
-        decided = date(x).decide(ahead, history)
+        decided = date(x).decide(ahead, decisions)
         aggregates, survivors = results(date(x), ahead, decided, settled.survivors)
-        return handed_back(plan, decided), (aggregates, ravel_pytree(survivors)[0])
+        return handed_back(group, decided), (aggregates, ravel_pytree(survivors)[0])
 
     level = jnp.stack([values[name] for name in inputs])
     react = jax.linearize(backward, level, settled.ahead)[1]
-    pull_back = jax.vjp(lambda mass: results(date(level), settled.ahead, history, mass), settled.survivors)[1]
+    pull_back = jax.vjp(lambda mass: results(date(level), settled.ahead, decisions, mass), settled.survivors)[
+        1
+    ]
     calm, nobody = jax.tree.map(jnp.zeros_like, (settled.ahead, settled.survivors))
     first = jnp.zeros(reach, level.dtype).at[0].set(1)
 

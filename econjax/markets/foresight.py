@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -13,9 +13,11 @@ from econjax.bellman.sweep import SEARCHED
 from econjax.markets import anderson
 from econjax.markets.anderson import Anderson
 from econjax.markets.cohorts import Ahead, BySegment, Date, handed_back
-from econjax.markets.equilibria import Equilibrium
 from econjax.markets.wiring import Dates, Group, Values, Wiring
 from econjax.population.strays import Stray
+
+if TYPE_CHECKING:
+    from econjax.markets.equilibria import Equilibrium
 
 # Reverse mode keeps each date's tables, masses and choices, and recomputes the rest.
 _checkpoint = functools.partial(
@@ -36,8 +38,8 @@ class Lives(NamedTuple):
 
 
 class Experiment(NamedTuple):
-    initial: Equilibrium
-    final: Equilibrium
+    initial: "Equilibrium"
+    final: "Equilibrium"
     paths: Values
     tolerance: Array
 
@@ -49,7 +51,7 @@ class Foresight(NamedTuple):
     changed: tuple[str, ...]
     horizon: int
 
-    def dates(self, initial: Equilibrium, final: Equilibrium) -> Dates:
+    def dates(self, initial: "Equilibrium", final: "Equilibrium") -> Dates:
         return Dates(self.horizon, self.wiring.moved_by(self.changed), initial.values, final.values)
 
     def evaluate(
@@ -68,13 +70,14 @@ class Foresight(NamedTuple):
 
     def advance(self, search: Anderson, data: Experiment) -> tuple[Anderson, Any]:
         residuals, results = self.evaluate(search.trial, data, search)
-        return anderson.advance(search, residuals, data.tolerance), results
+        sizes = jnp.stack([self.wiring.size(name, data.final.values) for name in self.wiring.conditions])
+        return anderson.advance(search, residuals, data.tolerance * jnp.repeat(sizes, self.horizon)), results
 
     def invert(self, apply: Callable[[Array], Array], b: Array, search: Anderson) -> Array:
         return anderson.solve_linear(apply, b, search.inverse)
 
 
-def date_of(group: Group, final: Equilibrium, values: Values) -> Date:
+def date_of(group: Group, final: "Equilibrium", values: Values) -> Date:
     """A date on the way to `final`, whose parameters by age hold throughout."""
     return Date(group, final.blanks[group.name], values, final.groups[group.name].curvature)
 
@@ -86,22 +89,19 @@ def _households(
 
     def decide(ahead: Ahead, now: Values) -> tuple[Ahead, Any]:
         date = date_of(group, data.final, constants | now)
-        history = date.decide(ahead)
-        faults = [(stage.fault[:, 0] > 0).any() for solved in history for stage in solved.values()]
-        return handed_back(group.plan, history), (
-            ahead,
-            history,
-            jnp.array([~date.inputs.sound, *faults]).any(),
-        )
+        decisions = date.decide(ahead)
+        faults = [(stage.fault[:, 0] > 0).any() for solved in decisions[0] for stage in solved.values()]
+        failed = jnp.array([~date.inputs[0].sound, *faults]).any()
+        return handed_back(group, decisions), (ahead, decisions, failed)
 
     def live(survivors: BySegment, row: Any) -> tuple[BySegment, Any]:
-        now, ahead, history = row
-        outcome = date_of(group, data.final, constants | now).live(ahead, history, survivors)
+        now, ahead, decisions = row
+        outcome = date_of(group, data.final, constants | now).live(ahead, decisions, survivors)
         kept = survivors, outcome.strays, outcome.mean_values, outcome.newborn_value
         return outcome.survivors, (outcome.aggregates, *kept)
 
     first, last = data.initial.groups[group.name], data.final.groups[group.name]
-    ahead, history, failed = lax.scan(_checkpoint(decide), last.ahead, paths, horizon, reverse=True)[1]
-    aggregates, survivors, *rest = lax.scan(_checkpoint(live), first.survivors, (paths, ahead, history))[1]
+    ahead, decisions, failed = lax.scan(_checkpoint(decide), last.ahead, paths, horizon, reverse=True)[1]
+    aggregates, survivors, *rest = lax.scan(_checkpoint(live), first.survivors, (paths, ahead, decisions))[1]
     aggregates = {name: path * jnp.where(failed.any(), jnp.nan, 1) for name, path in aggregates.items()}
     return aggregates, Lives(ahead, survivors, failed, *rest)

@@ -44,6 +44,7 @@ class Jacobian(eqx.Module):
     """
 
     wiring: Wiring = eqx.field(static=True)
+    shocks: tuple[str, ...] = eqx.field(static=True)
     general: dict[str, dict[str, Matrix]]
     partial: dict[str, dict[str, Matrix]]
     inverse: Array
@@ -74,17 +75,16 @@ class Jacobian(eqx.Module):
 
         An impulse that is shorter than the horizon ends with zeros.
         """
-        shocks = self.general[self.wiring.unknowns[0]]
         if not isinstance(impulses, Mapping) or not impulses:
             raise ModelError('Impulses are a dictionary such as {"tfp": 0.01 * 0.9 ** np.arange(300)}.')
-        for name in impulses.keys() - shocks.keys():
-            raise ModelError(f"`{name}` is not among the Jacobian's `shocks`. {suggest(name, shocks)}")
+        for name in impulses.keys() - self.shocks:
+            raise ModelError(f"`{name}` is not among the Jacobian's `shocks`. {suggest(name, self.shocks)}")
         given = {name: numbers(path, f"The impulse to `{name}`") * 1.0 for name, path in impulses.items()}
         for name, path in given.items():
             if path.ndim > 1 or path.size > self.horizon or not (traced(path) or np.isfinite(path).all()):
                 raise ModelError(
-                    f"The impulse to `{name}` must be at most {self.horizon} finite numbers, one for each date "
-                    f"of the horizon, but has shape {path.shape}."
+                    f"The impulse to `{name}` must be at most {self.horizon} finite numbers, one for each "
+                    f"date of the horizon, but has shape {path.shape}."
                 )
         paths, gaps, flags = _response(self, given, max_unsettled)
         if not traced(paths.status) and paths.status.item() == UNSETTLED:
@@ -142,7 +142,7 @@ class Jacobian(eqx.Module):
         return plot_curves(xarray.Dataset(curves, {"s": columns}))
 
     def __repr__(self) -> str:
-        return f"Jacobian over {self.horizon} dates, in {listed(self.general[self.wiring.unknowns[0]]) or 'no shocks'}"
+        return f"Jacobian over {self.horizon} dates, in {listed(self.shocks) or 'no shocks'}"
 
 
 def jacobian(steady: Equilibrium, shocks: Sequence[str] | str = (), *, horizon: int = 300) -> Jacobian:
@@ -178,7 +178,8 @@ def _jacobian(steady: Equilibrium, shocks: tuple[str, ...], horizon: int) -> Jac
             for name, slopes in linear.slopes.items():
                 general[name][shock] = slopes[:, k] + slopes[:, :n].reshape(horizon, -1) @ unknowns
     status = jnp.where((steady.status == SOLVED) & linear.singular, SINGULAR, steady.status)
-    return Jacobian(wiring, *trusted((general, linear.households), status), linear.inverse, status)
+    general, partial = trusted((general, linear.households), status)
+    return Jacobian(wiring, shocks, general, partial, linear.inverse, status)
 
 
 @jax.jit
@@ -192,7 +193,8 @@ def _response(jacobian: Jacobian, impulses: Values, limit: float) -> tuple[Paths
     }
     gaps = {name: path for name, path in values.items() if name not in jacobian.wiring.markets}
     largest = jnp.abs(jnp.stack(list(gaps.values()))).max()
-    flags = unsettled(gaps, limit, jnp.finfo(largest.dtype).eps ** 0.5 * largest)
+    floor = jnp.finfo(largest.dtype).eps ** 0.5 * largest
+    flags = {name: unsettled(gap, limit, floor) for name, gap in gaps.items()}
     status = jnp.where(jnp.array(list(flags.values())).any(), UNSETTLED, jacobian.status)
     zeros = {name: jnp.zeros_like(largest) for name in gaps}
-    return Paths(jacobian.wiring, trusted(values, status), status, zeros), gaps, flags
+    return Paths(jacobian.wiring, tuple(impulses), trusted(values, status), status, zeros), gaps, flags

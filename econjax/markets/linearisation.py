@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float
 
-from econjax.errors import JumpError, ModelError, listed
+from econjax.errors import JumpError, ModelError, listed, traced
 from econjax.markets.equilibria import Equilibrium
 from econjax.markets.fake_news import Matrix, fake_news
 from econjax.markets.wiring import Dates, Group, Values
@@ -29,12 +29,14 @@ def require_paths(steady: Any, verb: str, changed: Sequence[str], horizon: Any) 
         raise ModelError(f"`{verb}` takes the result of `ej.equilibrium`, not a {type(steady).__name__}.")
     if steady.status.ndim:
         raise ModelError(f"`{verb}` takes one equilibrium. For a batch of them, call it under `jax.vmap`.")
+    if not traced(steady.status) and steady.status.item():
+        raise ModelError("The equilibrium failed under `jit` or `vmap`. Find it outside them to see why.")
     if not isinstance(horizon, int | np.integer) or horizon < 2:
         raise ModelError(f"`horizon` is a whole number of dates, at least 2, not {horizon!r}.")
     if jumps := steady.wiring.jumps:
         raise JumpError(
-            f"`{verb}` needs derivatives of the aggregates, but they jump, because {listed(jumps)} is chosen from "
-            "a grid or a set. Use an `Interval`, or give a `Discrete` a `taste_scale`."
+            f"`{verb}` needs derivatives of the aggregates, but they jump, because {listed(jumps)} is "
+            "chosen from a grid or a set. Use an `Interval`, or give a `Discrete` a `taste_scale`."
         )
     moving = steady.wiring.downstream([*changed, *steady.wiring.unknowns])
     for group in steady.wiring.groups.values():
@@ -53,8 +55,9 @@ def raise_singular(steady: Equilibrium) -> None:
     wiring = steady.wiring
     raise ModelError(
         f"The Jacobian of the paths of {listed(wiring.conditions)} in those of {listed(wiring.unknowns)} is "
-        "singular, so the conditions do not pin down every date. Check their timing: a condition that reads only "
-        "`previous_` values cannot hold at date 0, and an unknown that is read only as `previous_` is free at the last."
+        "singular, so the conditions do not pin down every date. Check their timing: a condition that reads "
+        "only `previous_` values cannot hold at date 0, and an unknown that is read only as `previous_` is "
+        "free at the last date."
     )
 
 

@@ -90,13 +90,13 @@ def advance(
     probing = stalled & ~bracketed & boxed.any() & (state.probes < len(_PROBES))
     probe = jnp.where(boxed, jnp.asarray(_PROBES, move.dtype)[state.probes], new.at)
 
-    solved = jnp.abs(new.residuals).max() <= tolerance
+    solved = (jnp.abs(new.residuals) <= tolerance).all()
     lost = stalled & ~probing
     outcome = jnp.select(
         [
             solved & (bracketed | ~new.singular),
             solved,
-            jnp.abs(width) < jnp.finfo(move.dtype).eps ** 0.7,
+            jnp.abs(width) < jnp.finfo(move.dtype).eps ** 0.8,
             lost & ~(started | finite),
             lost & best.singular & ~bracketed,
             lost,

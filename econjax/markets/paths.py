@@ -26,7 +26,9 @@ class Paths(Result):
         import xarray
 
         if not names:
-            spans = {n: np.abs(self[n] - level).max() for n, level in self.baseline.items() if not level.ndim}
+            spans = {
+                n: np.abs(self[n] - 1.0 * self.baseline[n]).max() for n in self._names if self[n].ndim == 1
+            }
             names = tuple(name for name, span in spans.items() if span > 1e-8 * max(spans.values()))
         curves = xarray.Dataset(
             {name: ("date", np.asarray(self[name])) for name in names or self.wiring.unknowns}
@@ -37,9 +39,9 @@ class Paths(Result):
         return [*super()._dimensions(n - 1), "date"]
 
 
-def unsettled(gaps: Values, limit: Any, floor: Any) -> dict[str, Bool[Array, ""]]:
-    """Whether each path of gaps from the final state ends above `floor` plus a share of its largest."""
-    return {name: jnp.abs(gap[-1]).max() > limit * jnp.abs(gap).max() + floor for name, gap in gaps.items()}
+def unsettled(gap: Array, limit: Any, floor: Any) -> Bool[Array, ""]:
+    """Whether a path of gaps from the final state ends above `floor` plus a share of its largest."""
+    return jnp.abs(gap[-1]).max() > limit * jnp.abs(gap).max() + floor
 
 
 def raise_unsettled(gaps: Values, flags: dict[str, Array], limit: float) -> None:
@@ -49,6 +51,6 @@ def raise_unsettled(gaps: Values, flags: dict[str, Array], limit: float) -> None
     name = max(left, key=left.__getitem__)
     raise ModelError(
         f"The path has not settled by its horizon: at date {len(gaps[name]) - 1}, `{name}` is still "
-        f"{np.abs(gaps[name][-1]).max():.3g} from its stationary value, which is {100 * left[name]:.3g}% of its "
-        f"largest gap. Lengthen `horizon`. The limit is {100 * limit:g}%, and `max_unsettled` sets it."
+        f"{np.abs(gaps[name][-1]).max():.3g} from its stationary value, which is {100 * left[name]:.3g}% of "
+        f"its largest gap. Lengthen `horizon`. The limit is {100 * limit:g}%, and `max_unsettled` sets it."
     )

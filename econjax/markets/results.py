@@ -6,17 +6,20 @@ import equinox as eqx
 import numpy as np
 from jaxtyping import Array, Int
 
-from econjax.errors import ModelError, listed, suggest, traced
+from econjax.display.tables import Summarised, Summary, shortened, spread, unusable
+from econjax.errors import ModelError, listed, suggest
 from econjax.markets.wiring import Values, Wiring
 
 if TYPE_CHECKING:
     import xarray
 
 
-class Result(eqx.Module):
+class Result(Summarised):
     """An economy's variables, in a stationary state or along a first axis over dates."""
 
     wiring: Wiring = eqx.field(static=True)
+    changed: tuple[str, ...] = eqx.field(static=True)
+    """The parameters that were found or moved."""
     values: Values
     status: Int[Array, ""]
     """Zero if the result can be trusted. Only a traced call returns anything else."""
@@ -38,12 +41,16 @@ class Result(eqx.Module):
 
         residuals = np.stack(list(self.residuals.values()), -1)
         dims = self._dimensions(residuals.ndim - 1)
-        names = (name for name in self.wiring.variables if self[name].shape == residuals.shape[:-1])
+        names = [name for name in self._names if self[name].shape == residuals.shape[:-1]]
         data = {name: (dims, np.asarray(self[name])) for name in names}
         labels = {dim: np.arange(n) for dim, n in zip(dims, residuals.shape, strict=False)}
         return xarray.Dataset(
             data | {"residual": ([*dims, "market"], residuals)}, labels | {"market": self.wiring.markets}
         )
+
+    @property
+    def _names(self) -> list[str]:
+        return [name for name in (*self.changed, *self.wiring.variables) if name in self.values]
 
     def _dimensions(self, n: int) -> list[str]:
         """The names of the first `n` axes, which `vmap` has added."""
@@ -61,18 +68,15 @@ class Result(eqx.Module):
             )
         return name
 
-    def __repr__(self) -> str:
-        if traced(self.values) or self.status.ndim:
-            return f"{type(self).__name__}({listed(self.wiring.variables)})"
-        table, width = self.to_xarray(), max(map(len, [*self.wiring.variables, *self.wiring.markets]))
-        lines = [
-            type(self).__name__ + (f" at dates 0 and {len(table.date) - 1}" if "date" in table.dims else "")
-        ]
-        for name, x in table.drop_vars("residual").items():
-            lines.append(
-                f"  {name:{width}}"
-                + "".join(f" {v:12.6g}" for v in (x.values[[0, -1]] if x.ndim else [x.item()]))
-            )
-        lines.append("Largest residuals")
-        lines += [f"  {name:{width}} {np.abs(x).max():12.1e}" for name, x in self.residuals.items()]
-        return "\n".join(lines)
+    def _summary(self) -> Summary:
+        title = type(self).__name__
+        if reason := unusable(self):
+            return Summary(f"{title} ({reason})", notes=[shortened(self._names)])
+        table = self.to_xarray().drop_vars("residual")
+        header = ["value"]
+        if "date" in table.dims:
+            table = table.isel(date=spread(table.date.values))
+            header = [f"date {date}" for date in table.date.values]
+        rows = [[name, *np.atleast_1d(x.values * 1.0)] for name, x in table.items()]
+        sizes = ", ".join(f"{name} {np.abs(x).max():.1e}" for name, x in self.residuals.items())
+        return Summary(title, [["", *header], *rows], [f"Largest residuals: {sizes}"])

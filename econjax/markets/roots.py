@@ -17,7 +17,7 @@ SOLVED, RUNNING, NO_ROOT, JUMP, SINGULAR, OUT_OF_STEPS, FAILED, STRAYED, UNSETTL
 
 
 def default_tolerance() -> float:
-    return 1e-8 if jnp.result_type(float).itemsize == 8 else 1e-3
+    return 1e-7 if jnp.result_type(float).itemsize == 8 else 1e-3
 
 
 def either(condition: Any, yes: Any, no: Any) -> Any:

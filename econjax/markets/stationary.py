@@ -11,15 +11,15 @@ from jaxtyping import Array
 from econjax.bellman.infinite import Settings
 from econjax.bellman.replay import Replay
 from econjax.bellman.smoothing import Tables
+from econjax.bellman.solution import Solution
 from econjax.bellman.solving import _solve
 from econjax.bellman.sweep import blank_tables
 from econjax.markets import newton
-from econjax.markets.cohorts import Ahead, BySegment, Date, handed_back, history_of
+from econjax.markets.cohorts import Ahead, BySegment, Date, decisions_of, handed_back
 from econjax.markets.newton import Newton, Point
 from econjax.markets.wiring import Group, Numbers, Values, Wiring
 from econjax.model import spaces
 from econjax.model.parameters import Parameters
-from econjax.population.distributions import Distribution, distribution
 
 
 def settings_of(group: Group) -> Settings:
@@ -30,7 +30,10 @@ def settings_of(group: Group) -> Settings:
 class Settled(NamedTuple):
     """One group of households in a stationary state."""
 
-    people: Distribution
+    solutions: tuple[Solution, ...]
+    """One for each of the group's plans."""
+    masses: BySegment
+    status: Array
     curvature: Array | None
     ahead: Ahead
     survivors: BySegment
@@ -48,9 +51,9 @@ class State(NamedTuple):
     def warm(self) -> dict[str, Tables]:
         """The tables from which each infinite horizon can start again."""
         return {
-            name: jax.tree.map(lambda x: x[0], group.ahead[0])
+            name: jax.tree.map(lambda x: x[0], group.ahead[0][0])
             for name, group in self.groups.items()
-            if not group.people.plan.ages
+            if not group.solutions[0].plan.ages
         }
 
 
@@ -67,20 +70,40 @@ def _households(
     plan = group.plan
     solution = _solve(settings_of(group), group.parameters(blank, values), start)
     # People who leave a grid stay at its end, so a trial far from the root still shows which way to go.
-    people = distribution(solution, group.initial(values), max_off_grid=group.households.max_off_grid)
+    people = group.distribution(solution, values)
     sizes = (1.0 + values[group.growth]) ** -jnp.arange(plan.n_ages, dtype=plan.dtype)
     masses = tuple(
         {name: jax.vmap(jnp.multiply)(sizes[np.array(segment.positions)], m) for name, m in within.items()}
         for segment, within in zip(plan.segments, people.masses, strict=True)
     )
-    date, history = Date(group, blank, values, Replay(solution).curvature), history_of(solution)
-    ahead = handed_back(plan, history)
-    survivors = date.survivors(ahead, history, masses)
-    outcome = date.live(ahead, history, survivors)
+    solutions = (solution, people.solution)[: len(group.plans)]
+    return settle(group, blank, values, solutions, masses, people.status)
+
+
+def settle(
+    group: Group,
+    blank: Parameters,
+    values: Values,
+    solutions: tuple[Solution, ...],
+    masses: BySegment,
+    status: Array,
+) -> tuple[Values, Settled]:
+    """A group's aggregates, and all else that follows from its choices and its mass."""
+    solution = solutions[0]
+    date, decisions = Date(group, blank, values, Replay(solution).curvature), decisions_of(*solutions)
+    ahead = handed_back(group, decisions)
+    survivors = date.survivors(ahead, decisions, masses)
+    outcome = date.live(ahead, decisions, survivors)
     aggregates = {n: x * jnp.where(solution.status == 0, 1, jnp.nan) for n, x in outcome.aggregates.items()}
-    people = Distribution(solution, masses, people.status)
     return aggregates, Settled(
-        people, date.curvature, ahead, survivors, outcome.mean_values, outcome.newborn_value
+        solutions,
+        masses,
+        status,
+        date.curvature,
+        ahead,
+        survivors,
+        outcome.mean_values,
+        outcome.newborn_value,
     )
 
 
@@ -156,7 +179,8 @@ class Stationary(NamedTuple):
         slopes, (residuals, state) = jax.jacfwd(evaluate, has_aux=True)(search.trial)
         unscaled = jnp.stack([state.values[name] for name in self.names])
         new = Point(search.trial, residuals, slopes)
-        return newton.advance(search, new, unscaled, state.warm, self.boxed, data.tolerance), state
+        sizes = jnp.stack([self.wiring.size(name, state.values) for name in self.equations])
+        return newton.advance(search, new, unscaled, state.warm, self.boxed, data.tolerance * sizes), state
 
     def invert(self, apply: Callable[[Array], Array], b: Array, search: Newton) -> Array:
         return jnp.linalg.solve(jax.vmap(apply, out_axes=1)(jnp.eye(len(b), dtype=b.dtype)), b)

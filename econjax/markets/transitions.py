@@ -1,29 +1,26 @@
 """`transition`: the non-linear path of an economy that learns of a change at date 0."""
 
 from collections.abc import Mapping
-from typing import Any, NoReturn
+from typing import Any
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
 from jaxtyping import Array, Int
 
+from econjax.bellman.diagnosis import UnsuitedMethod
 from econjax.display.provenance import note_population
 from econjax.errors import ModelError, suggest, traced
 from econjax.markets import anderson
 from econjax.markets.cross_sections import cross_section
 from econjax.markets.equilibria import Equilibrium, solve_stationary
-from econjax.markets.failures import named
+from econjax.markets.failures import raise_pathless
 from econjax.markets.foresight import Experiment, Foresight, Lives, date_of
 from econjax.markets.jacobians import Jacobian
 from econjax.markets.linearisation import linearised, raise_singular, require_paths
 from econjax.markets.paths import Paths, raise_unsettled, unsettled
 from econjax.markets.roots import (
-    FAILED,
-    OUT_OF_STEPS,
-    RUNNING,
     SINGULAR,
     SOLVED,
     STRAYED,
@@ -37,7 +34,7 @@ from econjax.markets.welfare import Welfare, by_cohort
 from econjax.markets.wiring import Numbers, Values
 from econjax.model.parameters import Parameters, gather
 from econjax.population.distributions import Distribution
-from econjax.population.strays import any_strays, raise_stray
+from econjax.population.strays import any_strays
 
 
 class Transition(Paths):
@@ -86,7 +83,7 @@ def transition(
             holds for ever, so a temporary change ends on the old one.
         horizon: the number of dates. After them the economy is in its final stationary equilibrium.
         jacobian: one for the same economy and horizon, to guide the search instead of a new one.
-        tolerance: the largest absolute residual. The default is 1e-8, or 1e-3 in float32.
+        tolerance: the largest residual at any date, as in `equilibrium`.
         max_unsettled: the share of its largest gap from the final equilibrium at which a path may end.
         max_steps: how many paths to try before giving up.
     """
@@ -110,7 +107,7 @@ def transition(
         if jacobian is None
         else (jacobian.inverse, jacobian.status != 0)
     )
-    if not traced(singular) and singular and not final.status:
+    if not traced(singular) and singular:
         raise_singular(steady)
     search, (values, groups) = find_root(system, _begin(system, final, inverse, max_steps), data)
     status, kept, gaps, flags = _verdict(
@@ -119,9 +116,11 @@ def transition(
     if not traced(status) and status.item():
         if status == UNSETTLED:
             raise_unsettled(lax.stop_gradient(gaps), flags, max_unsettled)
-        _raise_unsolved(system, status.item(), *lax.stop_gradient((values, groups, search.steps)))
+        raise_pathless(system, status.item(), *lax.stop_gradient((values, groups, search.steps)))
     baseline = {name: steady[name] for name in (*paths, *steady.wiring.variables)}
-    return Transition(steady.wiring, kept, status, baseline, steady, final, groups, search.steps)
+    return Transition(
+        steady.wiring, system.changed, kept, status, baseline, steady, final, groups, search.steps
+    )
 
 
 def _parse(steady: Equilibrium, changes: Mapping[str, Any], horizon: int) -> tuple[Values, Numbers]:
@@ -153,8 +152,8 @@ def _parse(steady: Equilibrium, changes: Mapping[str, Any], horizon: int) -> tup
         levels = levels[None] if levels.shape == shape else levels
         if levels.shape[1:] != shape or not levels.ndim or not 0 < len(levels) <= horizon:
             raise ModelError(
-                f"The change to `{name}` has shape {levels.shape}. Give one level of shape {shape}, or one for "
-                f"each of at most {horizon} dates, which is the `horizon`."
+                f"The change to `{name}` has shape {levels.shape}. Give one level of shape {shape}, or one "
+                f"for each of at most {horizon} dates, which is the `horizon`."
             )
         paths[name] = levels[np.arange(horizon).clip(max=len(levels) - 1)].astype(steady[name].dtype)
     return paths, Numbers(steady.numbers.shared | {name: path[-1] for name, path in paths.items()}, blanks)
@@ -170,9 +169,10 @@ def _final(steady: Equilibrium, numbers: Numbers, tolerance: float | None) -> Eq
     try:
         return solve_stationary(Stationary(steady.wiring, (), ()), numbers, {}, {}, steady, tolerance)
     except ModelError as error:
-        raise ModelError(
-            f"The last levels in `changes` hold for ever, and the search for their stationary equilibrium failed. {error}"
-        ) from None
+        reason = str(error)
+    except UnsuitedMethod as fault:
+        reason = f"EGM does not suit stage `{fault.stage}` there, so give it `method=ej.Exhaustive()`."
+    raise ModelError(f"The last levels in `changes` hold for ever, but their equilibrium failed. {reason}")
 
 
 @jax.jit(static_argnums=1)
@@ -201,68 +201,12 @@ def _verdict(
     wiring, dates = system.wiring, system.dates(data.initial, data.final)
     values = {name: dates.path(name, x) for name, x in values.items()}
     gaps = {n: values[n] * 1.0 - data.final[n] for n in wiring.variables if n in dates.moving}
-    flags = {
-        n: unsettled({n: gap}, limit, 100 * data.tolerance * (1 + jnp.abs(data.final[n]).max()))[n]
-        for n, gap in gaps.items()
-    }
-    strays = [
-        any_strays(lives.strays, wiring.groups[n].households.max_off_grid) for n, lives in groups.items()
-    ]
-    status = jnp.select(
-        [
-            data.initial.status != 0,
-            data.final.status != 0,
-            singular,
-            outcome != SOLVED,
-            jnp.array([False, *strays]).any(),
-            jnp.array(list(flags.values())).any(),
-        ],
-        [data.initial.status, data.final.status, SINGULAR, outcome, STRAYED, UNSETTLED],
-        SOLVED,
-    ).astype(jnp.int32)
-    return (
-        status,
-        values | trusted({n: x for n, x in values.items() if n in wiring.moved_by([])}, status),
-        gaps,
-        flags,
-    )
-
-
-def _raise_unsolved(
-    system: Foresight, status: int, values: Values, groups: dict[str, Lives], steps: Array
-) -> NoReturn:
-    wiring = system.wiring
-    for name, lives in groups.items() if status in (STRAYED, FAILED) else ():
-        group = wiring.groups[name]
-        if lives.failed.any():
-            date = np.flatnonzero(lives.failed)[-1]
-            inputs = [
-                n
-                for n in wiring.graph[group.key]
-                if n in wiring.moved_by(system.changed) and values[n].ndim == 1
-            ]
-            raise ModelError(
-                f"The problem of `{name}` cannot be solved at date {date}, where "
-                f"{named(inputs, [values[n][date] for n in inputs])}. Call `ej.solve` with those values to see why."
-            )
-        for date in range(system.horizon if status == STRAYED else 0):
-            try:
-                raise_stray(
-                    group.plan,
-                    {s: np.asarray(x)[date] for s, x in lives.strays.items()},
-                    group.households.max_off_grid,
-                )
-            except ModelError as error:
-                raise ModelError(f"Among `{name}` at date {date}, {error}") from None
-    if status == OUT_OF_STEPS:
-        sizes = np.abs([values[name] for name in wiring.conditions])
-        k, date = np.unravel_index(np.argmax(sizes), sizes.shape)
-        raise ModelError(
-            f"No path was found in {steps} trials. The largest residual of the last is `{wiring.conditions[k]}` = "
-            f"{values[wiring.conditions[k]][date]:.3g} at date {date}. Raise `max_steps`, or make a smaller change."
-        )
-    broken = next(name for name in wiring.order if name in values and not np.isfinite(values[name]).all())
-    raise ModelError(
-        f"`{broken}` is not finite when the unknowns take their final stationary values. Check `changes`, and that "
-        "`steady` has a `status` of zero."
-    )
+    floors = {n: 100 * data.tolerance * (1 + jnp.abs(data.final[n]).max()) for n in gaps}
+    flags = {n: unsettled(gap, limit, floors[n]) for n, gap in gaps.items()}
+    strays = [any_strays(groups[n].strays, g.households.max_off_grid) for n, g in wiring.groups.items()]
+    status = jnp.where(jnp.array(list(flags.values())).any(), UNSETTLED, SOLVED)
+    strayed = jnp.where(jnp.array([False, *strays]).any(), STRAYED, SOLVED)
+    for cause in (strayed, outcome, singular * SINGULAR, data.final.status, data.initial.status):
+        status = jnp.where(cause != SOLVED, cause, status).astype(jnp.int32)
+    found = {name: path for name, path in values.items() if name in wiring.moved_by([])}
+    return status, values | trusted(found, status), gaps, flags

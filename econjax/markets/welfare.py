@@ -59,7 +59,7 @@ class Welfare(eqx.Module):
 
 def by_cohort(before: Settled, lives: Lives) -> Welfare:
     """The welfare of all who are alive at date 0 or are born before the horizon."""
-    plan = before.people.plan
+    plan = before.solutions[0].plan
     older = slice(None, 0, -1) if plan.ages else slice(None)
     born = lives.newborn_values if has_newborns(plan) else lives.newborn_values[:0]
     value = jnp.concatenate([lives.mean_values[0, older], born])

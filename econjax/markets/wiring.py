@@ -9,6 +9,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array
 
+from econjax.bellman.refining import finer_plan
+from econjax.bellman.solution import Solution
 from econjax.errors import ModelError, listed, suggest
 from econjax.markets.economy import Economy, Households
 from econjax.model.freshness import Fingerprint
@@ -18,7 +20,8 @@ from econjax.model.parameters import Parameters, gather
 from econjax.model.plan import Plan, prepare
 from econjax.model.rules import Rule
 from econjax.model.stage import RESERVED
-from econjax.population.queries import Query, unmeasurable, witnesses
+from econjax.population.distributions import Distribution, distribution
+from econjax.population.queries import Query, as_query, measurable, unmeasurable
 
 Values = dict[str, Array]
 _SHIFTS = {"previous_": -1, "next_": 1}
@@ -37,10 +40,15 @@ class Group:
 
     name: str
     households: Households
-    plan: Plan
+    plans: tuple[Plan, ...]
+    """The plan on which the model is solved and then, if it differs, the finer one on which people live."""
     sources: dict[str, str]
     """For each parameter of the model, the name that gives it in the economy."""
     by_age: frozenset[str]
+
+    @property
+    def plan(self) -> Plan:
+        return self.plans[0]
 
     @property
     def key(self) -> str:
@@ -53,7 +61,7 @@ class Group:
 
     @functools.cached_property
     def aggregates(self) -> dict[str, Query]:
-        return {name: Query(variable) for name, variable in self.households.aggregates}
+        return {name: as_query(variable) for name, variable in self.households.aggregates}
 
     def parameters(self, blank: Parameters, values: Values) -> Parameters:
         """The model's parameters, given the economy's variables at one date."""
@@ -67,6 +75,10 @@ class Group:
 
     def initial(self, values: Values) -> Any:
         return call(self.households.initial, values)
+
+    def distribution(self, solution: Solution, values: Values) -> Distribution:
+        refine, limit = self.households.refine, self.households.max_off_grid
+        return distribution(solution, self.initial(values), refine=refine, max_off_grid=limit)
 
 
 def call(rule: Rule, values: Mapping[str, Any]) -> Any:
@@ -104,7 +116,7 @@ class Wiring:
             self.graph[group.key] = (*read, group.growth, *self._arguments(group.households.initial))
             self.graph |= dict.fromkeys(group.aggregates, (group.key,))
             for query in group.aggregates.values():
-                if not any(witnesses(group.plan, segment, [query]) for segment in group.plan.segments):
+                if not measurable(group.plan, [query]):
                     raise unmeasurable(group.plan, [query])
         used = {*economy.variables, *(name for names in self.graph.values() for name in names)}
         self.graph |= {name: self._arguments(rule) for name, rule in self.rules.items() if name in used}
@@ -162,6 +174,16 @@ class Wiring:
             [*changed, *self.unknowns, *self.shifts, *(g.key for g in self.groups.values())]
         )
 
+    def size(self, name: str, values: Values) -> Array:
+        """The size of the terms of a condition or a target in a stationary state, or 1 if that is larger."""
+        terms = [values[name]]
+        if name in self.conditions:
+            reads = {n: values[n] for n in self.graph[name] if values[n].dtype.kind == "f"}
+            slopes = jax.grad(lambda reads: 1.0 * call(self.rules[name], values | reads))(reads)
+            terms = [slopes[n] * reads[n] for n in reads]
+        total = sum(jnp.abs(jnp.nan_to_num(term, posinf=0, neginf=0)).sum() for term in terms)
+        return jnp.maximum(total, 1)
+
     def evaluate(
         self, known: Values, households: Callable[[Group, Values], Values], dates: "Dates | None" = None
     ) -> Values:
@@ -217,7 +239,11 @@ def _group(
     name: str, households: Households, economy: Economy, params: Mapping[str, Any]
 ) -> tuple[Group, Parameters]:
     model, inputs = households.model, dict(households.inputs)
-    own = {*RESERVED, *dict(model.functions), *(n for stage in model.stages for n in stage.variables)}
+    own = {
+        *RESERVED,
+        *dict(model.functions),
+        *(n for s in model.stages for n in (*s.variables, *s.functions)),
+    }
     own |= {prefix + n for n in own for prefix in ("next_", "expected_")}
     reads = {n for rule in written_rules(model) for n in rule.arguments} - own
     for unread in inputs.keys() - reads:
@@ -226,17 +252,19 @@ def _group(
         )
     known = {*economy.variables, *params}
     sources = {n: n for n in sorted(reads) if _unshifted(n, known)}
-    sources |= {n: rule.alias if rule.alias in params else f"{name}.{n}" for n, rule in inputs.items()}
-    others = {n: 1.0 for n in known - own - reads}  # only so that errors can suggest them
+    sources |= {n: str(rule.alias) if rule.alias in params else f"{name}.{n}" for n, rule in inputs.items()}
+    others = dict.fromkeys(known - own - reads, 1.0)  # only so that errors can suggest them
     plan, parameters = prepare(model, others | {n: params.get(s, 1.0) for n, s in sources.items()})
-    return Group(name, households, plan, sources, frozenset(parameters.by_age)), parameters
+    plans = (plan,) if households.refine == 1 else (plan, finer_plan(plan, parameters, households.refine))
+    return Group(name, households, plans, sources, frozenset(parameters.by_age)), parameters
 
 
 def wire(economy: Economy, params: Mapping[str, Any]) -> tuple[Wiring, Numbers]:
     """The wiring of `economy`, built once for each set of parameter shapes, and its parameters as arrays."""
     if clashes := sorted(params.keys() & set(economy.variables)):
         raise ModelError(
-            f"{listed(clashes)} names both a parameter and a variable of the economy. Remove it from the parameters."
+            f"{listed(clashes)} names both a parameter and a variable of the economy. "
+            "Remove it from the parameters."
         )
     prepared = [_group(name, households, economy, params) for name, households in economy.households]
     groups, memo = [group for group, _ in prepared], economy.memo
