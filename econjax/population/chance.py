@@ -8,13 +8,15 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jaxtyping import Array, Float, Int, UInt32
+from jaxtyping import Array, Bool, Float, Int, UInt32
 
 from econjax.bellman.names import refusing
 from econjax.errors import ModelError
 from econjax.kernels.axes import read
+from econjax.kernels.backends import on_cpu
 
-_COMPARED = 8
+_RANGE = 2**30
+_COMPARED = 10
 """Up to this many outcomes, comparing with each beats a binary search."""
 
 
@@ -52,19 +54,30 @@ class Luck(NamedTuple):
     seed: UInt32[Array, "2"]
     person: Int[Array, "..."]
 
-    def uniform(self, stream: str, dtype: Any) -> Float[Array, "..."]:
-        """A number strictly between 0 and 1."""
+    def _number(self, stream: str) -> Int[Array, "..."]:
+        """A whole number, uniform below `_RANGE`."""
         first, second = _scramble(self.seed + np.uint32(zlib.crc32(stream.encode())))
         bits = _scramble(_scramble(self.person.astype(np.uint32) ^ first) + second)
-        kept = min(jnp.finfo(dtype).nmant, 31)
-        return ((bits >> (32 - kept)).astype(np.int32).astype(dtype) + 0.5) * 0.5**kept
+        return (bits >> 2).astype(np.int32)
+
+    def happens(self, stream: str, probability: Array) -> Bool[Array, "..."]:
+        """Whether an event happens."""
+        return stored(self._number(stream) < _threshold(probability))
 
     def outcome(self, stream: str, odds: Float[Array, "... n"], *row: Array) -> Int[Array, "..."]:
         """A draw from the probabilities `odds[row]`. One with no probability never comes up."""
         below = jnp.cumsum(lax.stop_gradient(odds), -1)
-        below /= below[..., -1:]
-        u = self.uniform(stream, odds.dtype)
-        return _count(lambda k: read(below, *row, k) <= u, odds.shape[-1] - 1, u.shape)
+        below, number = stored(_threshold(below / below[..., -1:])), self._number(stream)
+        return stored(_count(lambda k: read(below, *row, k) <= number, odds.shape[-1] - 1, number.shape))
+
+
+def _threshold(probability: Array) -> Array:
+    return (lax.stop_gradient(probability) * _RANGE + 0.5).astype(np.int32)
+
+
+def stored(tree: Any) -> Any:
+    """`tree`, computed once. On a CPU, XLA would otherwise repeat the work in each loop that reads it."""
+    return lax.optimization_barrier(tree) if on_cpu() else tree
 
 
 def _count(holds: Callable[[Any], Array], n: int, shape: tuple[int, ...]) -> Array:

@@ -18,6 +18,7 @@ from econjax.model.inputs import Context
 from econjax.model.node import Node
 from econjax.model.scope import Place
 from econjax.numerics.devices import Devices, keep_split, split_over
+from econjax.population.atoms import lineage
 from econjax.population.chance import Luck
 from econjax.population.lives import ABSENT, Cohort, Decision, Walk, stage_number, vacant
 from econjax.population.panels import Record
@@ -48,7 +49,8 @@ class _Life(Walk):
         self.decisions: dict[str, Decision] = {}
 
     def decision(self, node: Node, context: Context, place: Place, here: Array) -> Decision:
-        pick = decide(node, context, self.policies.get(node.key), place, here, self.backend)
+        ahead = functools.partial(self.replay.context, self.segment, self.position, lineage(node)[0])
+        pick = decide(node, ahead, self.policies.get(node.key), place, here, self.backend)
         decision = self.tasted(node, context, place, here, pick)
         if node.layout.choices:
             self.decisions[node.key] = decision

@@ -5,13 +5,13 @@ import functools
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Bool, Int
 
 from econjax.bellman.loops import room_for
 from econjax.bellman.person import NO_CHOICE, NOT_A_NUMBER, Person, Pick, n_options, settle
-from econjax.bellman.points import Points
 from econjax.bellman.replay import Replay
 from econjax.kernels.axes import read
 from econjax.model.inputs import Context
@@ -111,8 +111,8 @@ class Walk(abc.ABC):
 
     def _visit(self, node: Node, context: Context, place: Place, here: Array) -> None:
         decision = self.decision(node, context, place, here)
-        moved, strays = Points.listed(place, self.n).map(
-            functools.partial(self._leave, node, context), here, decision, self.luck.person
+        moved, strays = jax.vmap(functools.partial(self._leave, node, context))(
+            place, here, decision, self.luck.person
         )
         for stray, who in strays.items():
             self.strays[stray] = self.strays.get(stray, False) | who
@@ -152,9 +152,7 @@ class Walk(abc.ABC):
             if move.crosses and (move.target or move.closed):
                 survival = person.given(live=goes).survival()
                 undefined |= goes & jnp.isnan(survival)
-                goes &= at_fixed_odds(
-                    luck.uniform("survival", survival.dtype) < survival, survival, "survival"
-                )
+                goes &= at_fixed_odds(luck.happens("survival", survival), survival, "survival")
             if move.closed:
                 stuck |= goes
             elif move.child:
@@ -185,7 +183,7 @@ class Walk(abc.ABC):
 
         index, option = pick.index, None
         if node.layout.tastes:
-            index, option = Points.listed(place, self.n).map(taste, here, pick, self.luck.person)
+            index, option = jax.vmap(taste)(place, here, pick, self.luck.person)
         small = jnp.int8 if node.alternatives < 128 else jnp.int32
         return Decision(index.astype(small), tuple(peak.share for peak in pick.peaks), option)
 

@@ -7,7 +7,7 @@ Column = Float[Array, " n"]
 
 
 def mean(weights: Column, x: Column) -> Array:
-    return (weights * x).sum()
+    return jnp.dot(weights, x, precision="highest")
 
 
 def covariance(weights: Column, x: Column, y: Column) -> Array:

@@ -152,7 +152,10 @@ def _replayed(
     groups: list[tuple[Query, ...]],
     records: tuple[Record, ...],
     numbers: Array,
-    solution: Solution, seeds: Array, then: Callable[[Array, list[Column]], Any] = lambda _, columns: columns) -> Any:
+    solution: Solution,
+    seeds: Array,
+    then: Callable[[Array, list[Column]], Any] = lambda _, columns: columns,
+) -> Any:
     plan, replay = solution.plan, Replay(solution)
 
     def at_age(k: int, age: tuple[Array, Record]) -> Any:
@@ -205,7 +208,9 @@ class _Reader(Walk):
             prepared = {
                 n: x for query in queries for n, x in query.prepared(node, context, points, None).items()
             }
-            found = jax.vmap(functools.partial(self._measure, node, context, queries))(place, here,
+            found = jax.vmap(functools.partial(self._measure, node, context, queries))(
+                place,
+                here,
                 decision,
                 self.luck.person,
                 prepared,

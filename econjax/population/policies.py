@@ -187,31 +187,29 @@ def as_peak(share: Array) -> Peak:
 
 def decide(
     node: Node,
-    context: Context,
+    context: Callable[[], Context],
     policy: Policy | None,
     place: Place,
     here: Bool[Array, " people"],
     backend: Backend | None,
 ) -> Pick:
-    """The choices, with their derivatives, of the people who are `here`. A stage without a table has no `policy`."""
-    n = len(here)
-    points = Points.listed(place, n)
+    """The choices, with their derivatives, of the people who are `here`.
+
+    A stage without a table has no `policy`. `context` is a function, so that the interpolants of the
+    following stages are built only if someone is solved again.
+    """
+    n, now = len(here), context()
     if policy is None:
-        pick, unsure = choose(node, context, points, backend)[0], here
+        pick = exact = choose(node, now, Points.listed(place, n), backend)[0]
+        unsure = here
     else:
-        pick, sure = points.map(functools.partial(_look_up, node, context, policy))
+        pick, sure = jax.vmap(functools.partial(_look_up, node, now, policy), axis_size=n)(place)
         unsure = here & ~sure
-        pick = _either(
-            unsure, _solve_again(node, context, place, unsure, lax.stop_gradient(pick), backend), pick
-        )
-    if not pick.peaks:
-        return pick
+        exact = _solve_again(node, context, place, unsure, lax.stop_gradient(pick), backend)
+    if not exact.peaks:
+        return exact
     room = room_for(n * n_options(node))
-    followed = points.map(
-        lambda place, pick, live: follow(node, context, place, pick, live, room),
-        lax.stop_gradient(pick),
-        unsure,
-    )
+    followed = jax.vmap(lambda *args: follow(node, now, *args, room))(place, exact, unsure)
     return _either(unsure, followed, pick)
 
 
@@ -220,24 +218,26 @@ def _either(condition: Array, yes: Pick, no: Pick) -> Pick:
 
 
 def _solve_again(
-    node: Node, context: Context, place: Place, unsure: Array, pick: Pick, backend: Backend | None
+    node: Node,
+    context: Callable[[], Context],
+    place: Place,
+    unsure: Array,
+    pick: Pick,
+    backend: Backend | None,
 ) -> Pick:
     """`pick`, with the `unsure` people gathered into batches and solved exactly."""
-    context, place = lax.stop_gradient((context, place))
     n = len(unsure)
     size = min(n, (128 if pick.peaks else 2048) if on_cpu() else 2**15 if pick.peaks else 2**18)
 
     def solve_all(pick: Pick) -> Pick:
-        ranks = jnp.cumsum(unsure, dtype=jnp.int32)
+        ranks, (now, fixed) = jnp.cumsum(unsure, dtype=jnp.int32), lax.stop_gradient((context(), place))
 
         def batch(k: Array, pick: Pick) -> Pick:
             who = jnp.searchsorted(
                 ranks, jnp.minimum(k * size + 1 + jnp.arange(size, dtype=jnp.int32), ranks[-1])
             )
-            some = Points.listed(jax.tree.map(lambda x: x[who], place), size)
-            return jax.tree.map(
-                lambda x, new: x.at[who].set(new), pick, choose(node, context, some, backend)[0]
-            )
+            some = Points.listed(jax.tree.map(lambda x: x[who], fixed), size)
+            return jax.tree.map(lambda x, new: x.at[who].set(new), pick, choose(node, now, some, backend)[0])
 
         return lax.fori_loop(0, (ranks[-1] + size - 1) // size, batch, pick)
 

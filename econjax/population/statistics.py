@@ -272,7 +272,9 @@ def levels_of(solution: Solution, name: str, rows: Array) -> Array:
     return jax.vmap(lambda k: inputs.at(k).space(space).points, out_axes=1)(rows)
 
 
-def summarise(solution: Solution, request: Request, sample: Sample, extra: tuple[Array, ...], first: Any = 0) -> Array:
+def summarise(
+    solution: Solution, request: Request, sample: Sample, extra: tuple[Array, ...], first: Any = 0
+) -> Array:
     """A request's statistic in each of its groups, from a sample whose rows start at position `first`."""
     (measure, _, n, grouping), (values, weights, smeared) = request, sample
     measure = measures.smeared_quantile if smeared and measure is measures.quantile else measure

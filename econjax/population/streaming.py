@@ -22,7 +22,7 @@ from econjax.errors import ModelError
 from econjax.numerics.devices import keep_split, split_over
 from econjax.population import measures
 from econjax.population.panels import Panel
-from econjax.population.statistics import Histories, Request, Sample, levels_of, summarise, weighted_sample
+from econjax.population.statistics import Histories, Request, Sample, levels_of, summarise, weighted
 
 PILOT = 1024
 """How many people set the scale of the histograms."""
@@ -116,13 +116,13 @@ def scales(panel: Panel, tallies: tuple[Tally, ...]) -> list[Scale]:
         return jnp.stack([measures.mean(weights, x), measures.deviation(weights, x)])
 
     def scale(weights: Array, x: Array) -> Array:
-        own, pooled = jax.vmap(moments, out_axes=1)(weights, x), moments(weights, x)[:, None]
+        own, pooled = jax.vmap(moments, out_axes=1)(weights, x), moments(weights.ravel(), x.ravel())[:, None]
         for other in (pooled, jnp.stack([pooled[0], jnp.abs(pooled[0])]), jnp.array([[0], [1]], x.dtype)):
             centre = jnp.where(jnp.isnan(own[0]), other[0], own[0])
             own = jnp.stack([centre, jnp.where(own[1] > 1e-6 * jnp.abs(centre), own[1], other[1])])
         return own[..., None]
 
-    samples = (weighted_sample(pilot, tally.request) for tally in tallies)
+    samples = (weighted(tally.request, pilot._sample(tally.request.queries)) for tally in tallies)
     found = [
         jnp.stack([scale(sample.weights, x) for x in sample.values[: tally.request.n]], 1)
         for tally, sample in zip(tallies, samples, strict=True)
@@ -144,10 +144,13 @@ def sums(panel: Panel, tallies: tuple[Tally, ...], scales: list[Scale]) -> list[
 
 
 def _sums(panel: Panel, tally: Tally, scale: Scale) -> list[Array]:
-    (measure, _, n, grouping), (values, weights, _) = tally.request, weighted_sample(panel, tally.request)
+    (measure, _, n, grouping), (values, weights, _) = (
+        tally.request,
+        weighted(tally.request, panel._sample(tally.request.queries)),
+    )
     cell, cells = jnp.zeros(weights.shape, jnp.int32), tally.bins
     for name, x in zip(grouping.splits, values[n:], strict=True):
-        levels = levels_of(panel.solution, name, len(weights))
+        levels = levels_of(panel.solution, name, jnp.arange(len(weights)))
         cell, cells = (
             cell * len(levels) + jnp.abs(x - levels[..., None]).argmin(0).astype(jnp.int32),
             cells * len(levels),
@@ -175,7 +178,7 @@ def stand_in(solution: Solution, tally: Tally, scale: Scale, sums: list[Array]) 
     """A weighted sample, with up to four points in each cell, that has the given sums."""
     (measure, _, n, grouping), weights = tally.request, sums[0]
     means = [x / jnp.where(weights == 0, 1, weights) for x in sums[1:]]
-    levels = [levels_of(solution, name, len(weights)) for name in grouping.splits]
+    levels = [levels_of(solution, name, jnp.arange(len(weights))) for name in grouping.splits]
     *positions, bins = np.indices([*map(len, levels), tally.bins]).reshape(len(levels) + 1, -1)
     splits = [values[position].T for values, position in zip(levels, positions, strict=True)]
     values = [x + centre for x, centre in zip(means[:n], scale[0], strict=False)]
