@@ -33,6 +33,8 @@ from econjax.estimation.status import Status as Status
 from econjax.estimation.weights import Weights as Weights
 from econjax.files.life_tables import read_life_table as read_life_table
 from econjax.files.moments import read_moments as read_moments
+from econjax.files.saving import load as load
+from econjax.files.saving import save as save
 from econjax.kernels.backends import XLA as XLA
 from econjax.kernels.backends import Pallas as Pallas
 from econjax.markets.economy import Economy as Economy

@@ -46,13 +46,10 @@ def outlay(
     return home * (1 - new_loan + upkeep) + selling_cost * house * (home != house) + rent * (home == 0)
 
 
-def wage_income(productivity: Array, wage: Array, tax_incomes: Array, tax_bills: Array) -> Array:
-    return wage * productivity - ej.interpolate(tax_bills, tax_incomes, wage * productivity)
-
-
-def pension_income(record: Array, replacement: Array, tax_incomes: Array, tax_bills: Array) -> Array:
-    pension = 0.25 + replacement * record
-    return pension - ej.interpolate(tax_bills, tax_incomes, pension)
+def cash_to_spend(
+    assets: Array, equity: Array, outlay: Array, income: Array, tax_incomes: Array, tax_bills: Array
+) -> Array:
+    return assets + equity - outlay + income - ej.interpolate(tax_bills, tax_incomes, income)
 
 
 def utility(consumption: Array, house: Array, housing_weight: Array, risk_aversion: Array) -> Array:
@@ -72,14 +69,15 @@ def build(
     retiree = {"record": ej.linear_grid(0, 2, n_records), "house": houses, "loan": loans}
     worker = {"productivity": ej.Markov("productivity_nodes", "productivity_transition")} | retiree
 
-    def year(who: str, when: range, states: dict[str, Any], **laws: Any) -> tuple[ej.Stage, ej.Stage]:
+    def year(who: str, when: range, states: dict[str, Any], income: Any, **laws: Any) -> list[ej.Stage]:
         move = ej.Stage(
             name=f"{who}_move",
             ages=when,
             states=states | {"assets": money},
             choices={"home": houses, "new_loan": loans},
             feasible=lambda next_cash: next_cash > 0,
-            next={"house": "home", "loan": "new_loan", **laws},
+            next={"house": "home", "loan": "new_loan", "cash": cash_to_spend, **laws},
+            functions={"income": income},
         )
         consume = ej.Stage(
             name=f"{who}_consume",
@@ -90,20 +88,17 @@ def build(
             next={"assets": lambda cash, consumption, gross_return: gross_return * (cash - consumption)},
             discount="discount_factor",
         )
-        return move, consume
+        return [move, consume]
 
-    working = year(
-        "worker",
-        career,
-        worker,
-        cash=lambda assets, equity, outlay, wage_income: assets + equity - outlay + wage_income,
-        record=lambda record, productivity, wage: jnp.minimum(record + wage * productivity / len(career), 2),
+    def new_record(record: Array, income: Array) -> Array:
+        return jnp.minimum(record + income / len(career), 2)
+
+    retirement = range(retirement_age, ages[-1] + 1)
+    return ej.Model(
+        *year("worker", career, worker, lambda productivity, wage: wage * productivity, record=new_record),
+        *year("retiree", retirement, retiree, lambda record, replacement: 0.25 + replacement * record),
+        functions=[equity, outlay],
+        ages=ages,
+        survival="survival",
+        bequest=bequest,
     )
-    retired = year(
-        "retiree",
-        range(retirement_age, ages[-1] + 1),
-        retiree,
-        cash=lambda assets, equity, outlay, pension_income: assets + equity - outlay + pension_income,
-    )
-    functions = [equity, outlay, wage_income, pension_income]
-    return ej.Model(*working, *retired, functions=functions, ages=ages, survival="survival", bequest=bequest)

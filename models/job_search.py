@@ -27,10 +27,6 @@ def parameters(n_offers: int = 60) -> dict[str, Any]:
     }
 
 
-def wages_on_offer(wages: Array) -> ej.Discrete:
-    return ej.Discrete(wages)
-
-
 def job_loss(separation: Array) -> ej.Shock:
     return ej.Shock([0, 1], jnp.array([1 - separation, separation]))
 
@@ -47,7 +43,7 @@ def build() -> ej.Model:
     )
     work = ej.Stage(
         name="work",
-        states={"wage": wages_on_offer},
+        states={"wage": ej.Discrete("wages")},
         shocks={"laid_off": job_loss},
         reward=lambda wage, risk_aversion: ej.crra(wage, risk_aversion),
         discount="discount_factor",

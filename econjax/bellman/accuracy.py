@@ -18,16 +18,19 @@ from econjax.bellman.refining import refined
 from econjax.bellman.replay import Replay, over_options
 from econjax.bellman.solution import Solution
 from econjax.bellman.sweep import sweep
-from econjax.errors import ModelError
+from econjax.display.plots import plot_errors
+from econjax.display.tables import Summarised, Summary, unreadable
+from econjax.errors import ModelError, suggest
 from econjax.model.inputs import Context
 from econjax.model.node import Node
 from econjax.model.scope import Place
 
 if TYPE_CHECKING:
     import xarray
+    from matplotlib.axes import Axes
 
 
-class EulerErrors(eqx.Module):
+class EulerErrors(Summarised):
     """The error of each continuous choice, by age, at the middle of every cell of the grids.
 
     It is NaN where there is no feasible choice, and at ages when the stage does not exist.
@@ -67,6 +70,31 @@ class EulerErrors(eqx.Module):
                 dataset.coords[label] = rows[0] if len(rows) == 1 else (("age", dims[-1]), points)
             dataset[choice] = ["age", *dims], np.asarray(errors)
         return dataset if self.ages else dataset.isel(age=0, drop=True)
+
+    def plot(
+        self, choice: str | None = None, *, along: str | None = None, ax: "Axes | None" = None
+    ) -> "Axes":
+        """A choice's largest and mean error `along` a state or `"age"`. The default is its longest grid."""
+        if reason := self._unreadable():
+            raise ModelError(f"`plot` takes the errors of one concrete solution, but these are {reason}.")
+        if (choice := choice or next(iter(self.errors))) not in self.errors:
+            raise ModelError(f"There is no continuous choice `{choice}`. {suggest(choice, self.errors)}")
+        errors = self.to_xarray()[choice]
+        dims = dict(zip([*["age"] * bool(self.ages), *self.dimensions[choice]], errors.dims, strict=True))
+        along = along or max(self.dimensions[choice] or dims, key=lambda name: errors.sizes[dims[name]])
+        if along not in dims:
+            raise ModelError(f"`{choice}` has no state `{along}`. {suggest(along, dims)}")
+        return plot_errors(errors, str(dims[along]), ax)
+
+    def _unreadable(self) -> str:
+        choice, errors = next(iter(self.errors.items()))
+        return unreadable(self, np.shape(errors)[: -1 - len(self.dimensions[choice])])
+
+    def _summary(self) -> Summary:
+        if reason := self._unreadable():
+            return Summary(f"Euler errors ({reason})")
+        rows = [[name, f"{jnp.nanmean(x):.1e}", f"{jnp.nanmax(x):.1e}"] for name, x in self.errors.items()]
+        return Summary("Euler errors", [["choice", "mean", "largest"], *rows])
 
 
 def euler_errors(solution: Solution) -> EulerErrors:

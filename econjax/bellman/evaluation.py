@@ -16,7 +16,7 @@ from econjax.bellman.loops import room_for
 from econjax.bellman.names import holders, refusing_derivatives, unknown
 from econjax.bellman.person import NO_CHOICE, Person, Pick, follow, settle
 from econjax.bellman.points import Points
-from econjax.bellman.replay import Replay, over_options, variable
+from econjax.bellman.replay import Replay, follows_choice, over_options, variable
 from econjax.errors import ModelError, listed, suggest, traced
 from econjax.model.graph import upstream
 from econjax.model.inputs import Context
@@ -140,9 +140,7 @@ def _at_one_age(
     size = (
         n
         if traced(states)
-        else min(
-            max(4 ** math.ceil(math.log(n, 4)), 16), 2 ** math.ceil(math.log2(max(n, 1024))), _LARGEST_BATCH
-        )
+        else min(next(s for s in (64, 1024, 2 ** math.ceil(math.log2(n))) if s >= n), _LARGEST_BATCH)
     )
     parts = []
     for start in range(0, n, size):
@@ -173,7 +171,6 @@ def placed(node: Node, context: Context, values: Mapping[str, Array]) -> tuple[P
     return Place(exact, index), valid
 
 
-@functools.partial(jax.jit, static_argnums=(1, 2, 3, 4, 5))
 def _evaluate(
     solution: "Solution",
     segment: int,
@@ -184,15 +181,43 @@ def _evaluate(
     position: Any,
     states: dict[str, Array],
 ) -> tuple[Array, dict[str, Array]]:
+    """The search is compiled on its own, so that every variable of a stage shares it."""
+    pick = Pick(np.zeros(n, np.int32))  # type: ignore[arg-type]
+    if odds or follows_choice(node, name):
+        free = {key: x for key, x in states.items() if key not in node.layout.tastes}
+        pick = _search(solution, segment, node, n, position, free)
+    return _read(solution, segment, node, name, odds, n, position, states, pick)
+
+
+@functools.partial(jax.jit, static_argnums=(1, 2, 3))
+def _search(
+    solution: "Solution", segment: int, node: Node, n: int, position: Any, states: dict[str, Array]
+) -> Pick:
+    context = Replay(solution).context(segment, position, node)
+    return choose(node, context, Points.listed(placed(node, context, states)[0], n), solution.backend)[0]
+
+
+@functools.partial(jax.jit, static_argnums=(1, 2, 3, 4, 5))
+def _read(
+    solution: "Solution",
+    segment: int,
+    node: Node,
+    name: str,
+    odds: bool,
+    n: int,
+    position: Any,
+    states: dict[str, Array],
+    pick: Pick,
+) -> tuple[Array, dict[str, Array]]:
     replay = Replay(solution)
     context = replay.context(segment, position, node)
     place, valid = placed(node, context, states)
     taken = {choice: place.index[choice] for choice in node.layout.tastes if choice in states}
-    points = Points.listed(
-        Place(*({k: x[k] for k in x.keys() - taken} for x in (place.values, place.index))), n
-    )
+    points = Points.listed(Points.listed(place, n).without(taken), n)
 
     def at(place: Place, pick: Pick, taken: dict[str, Array]) -> Array:
+        if not odds and not follows_choice(node, name):
+            return variable(node, context, place, pick, name, n)
         pick = follow(node, context, place, _restricted(node, pick, taken), jnp.ones((), bool), room_for(n))
         if odds:
             return probabilities(node, context, name, n, place, pick)
@@ -200,7 +225,7 @@ def _evaluate(
             pick = settle(node, context, place, pick, jnp.ones((), bool), room_for(n), ("value",), True)[1]
         return variable(node, context, place, pick, name, n)
 
-    result = points.map(at, choose(node, context, points, solution.backend)[0], taken)
+    result = points.map(at, pick, taken)
     if not odds:
         result *= replay.known_at(position, node, name)
     sound = functools.reduce(jnp.logical_and, valid.values(), jnp.full(n, solution.status == 0))

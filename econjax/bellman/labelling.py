@@ -23,7 +23,6 @@ from econjax.model.parameters import Parameters
 from econjax.model.plan import Plan
 from econjax.model.spaces import Space
 
-
 Arrays = Sequence[Mapping[str, Mapping[str, Any]]]
 """For each segment and stage, some variables on the stage's states, with a first axis over ages."""
 
@@ -82,7 +81,7 @@ def add_axis(dataset: xr.Dataset, plan: Plan, label: str, space: Space, nodes: n
 def over_ages(
     blocks: Sequence[Mapping[str, Any]], lengths: Sequence[int], whole: Any = np.nan
 ) -> dict[str, np.ndarray]:
-    """Each variable joined over runs of ages. Where a run lacks it, it is NaN, or `whole` if it is no float."""
+    """Each variable joined over runs of ages. Gaps hold NaN, or `whole` in integers and booleans."""
     joined = {}
     for name, like in {name: x for block in blocks for name, x in block.items()}.items():
         fill = np.nan if like.dtype.kind == "f" else whole
@@ -110,17 +109,11 @@ def _states(plan: Plan) -> set[str]:
     return {name for layout in plan.layouts.values() for name in layout.states}
 
 
-def _tabulated(plan: Plan, node: Node, reads: set[str]) -> bool:
-    """Whether the following stages hold every variable whose expectation is among `reads`."""
-    wanted = {name for name in node.expectable if f"expected_{name}" in reads}
-    return all(wanted <= {*plan.channels[move.target.name]} for move in node.moves if move.target)
-
-
 def _functions(plan: Plan, node: Node) -> list[str]:
     """The model's functions that read this stage's variables, and nothing that is absent or random."""
     known = {*node.primitives, *node.graph, *plan.parameter_names, "age"}
     names = []
-    for name, _ in plan.model.functions:
+    for name in node.functions:
         reads = upstream(node.graph, [name])
         required = {
             a
@@ -133,7 +126,6 @@ def _functions(plan: Plan, node: Node) -> list[str]:
             and defines(plan, node, name)
             and required <= known
             and reads & {*node.primitives}
-            and _tabulated(plan, node, reads)
         ):
             names += [name] * (name not in node.random)
     return names

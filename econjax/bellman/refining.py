@@ -33,18 +33,17 @@ def finer_plan(plan: Plan, parameters: Parameters, factor: int) -> Plan:
         model.memo.update({name: plan.model.memo[name] for name in ("rules", "read")}, searched=plan.searched)
         fine = Plan(model, parameters, plan.names, plan.dtype)
         refuse_if_too_large(fine)
-        plan.memo[key] = fine
+        plan.memo[key], fine.memo["refine"] = fine, key[1] * plan.memo.get("refine", 1)
     return plan.memo[key]
 
 
 def solve_finely(
-    node: Node, context: Context, fine: Context, backend: Backend | None
-) -> tuple[dict[str, Table], Pick]:
+    node: Node, context: Context, fine: Context, backend: Backend | None, pick: Pick | None = None) -> tuple[dict[str, Table], Pick]:
     """A stage solved at the nodes of a finer plan, looking ahead through the tables in `context`."""
     states = fine.plan.layouts[node.name].states
     grid = Points.product(fine, states)
     points = Points(grid.values, {n: None for n in states if not states[n].continuous}, grid.axes, grid.shape)
-    return tabulate(node, context, points, choose(node, context, points, backend)[0])
+    return tabulate(node, context, points, pick or choose(node, context, points, backend)[0])
 
 
 def refined(solution: Solution, factor: int) -> Solution:

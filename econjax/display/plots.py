@@ -105,6 +105,16 @@ def plot_profile(
     return ax
 
 
+def plot_errors(errors: "xarray.DataArray", along: str, ax: "Axes | None" = None) -> "Axes":
+    """The largest and the mean error over all other dimensions, on a log scale that leaves out zeros."""
+    ax, others = _labelled(ax, along, f"error in {errors.name}"), [dim for dim in errors.dims if dim != along]
+    for label, line in {"largest": errors.max(others), "mean": errors.mean(others)}.items():
+        ax.semilogy(errors[along], line.where(line > 0), label=label)
+    _whole_ticks(ax.xaxis, errors[along])
+    _legend(ax)
+    return ax
+
+
 def plot_histogram(sample: "xarray.DataArray", ax: "Axes | None" = None, label: str | None = None) -> "Axes":
     """The shares of a few distinct values, or else a density, from equally likely values."""
     values, counts = np.unique(sample, return_counts=True)

@@ -9,6 +9,8 @@ import equinox as eqx
 import jax
 import numpy as np
 
+from econjax.errors import traced
+
 
 class Summary(NamedTuple):
     """A title, a table whose first row is its header, and lines below it."""
@@ -77,14 +79,18 @@ def spread(labels: Sequence[Any], most: int = 5) -> list[Any]:
     return [labels[k] for k in np.unique(np.linspace(0, len(labels) - 1, most).round().astype(int))]
 
 
-def unreadable(result: Any) -> str:
-    """Why a result holds no single set of numbers that this process can read, or else ""."""
-    for leaf in [result.status, *jax.tree.leaves(result)]:
-        if isinstance(leaf, jax.core.Tracer) or not eqx.is_array_like(leaf):
-            return "traced"
-        if not getattr(leaf, "is_fully_addressable", True):
-            return "spread over several processes"
-    return f"a batch of {as_text(result.status)[1:-1]}" if np.ndim(result.status) else ""
+def unreadable(result: Any, batch: tuple[int, ...] | None = None) -> str:
+    """Why a result holds no single set of numbers that this process can read, or else "".
+
+    `batch` is the shape of the axes that `vmap` has added, which by default is that of the `status`.
+    """
+    leaves = jax.tree.leaves(result)
+    if not leaves or traced(leaves) or not all(map(eqx.is_array_like, leaves)):
+        return "traced"
+    if not all(getattr(leaf, "is_fully_addressable", True) for leaf in leaves):
+        return "spread over several processes"
+    batch = np.shape(result.status) if batch is None else batch
+    return f"a batch of {' x '.join(map(str, batch))}" * bool(batch)
 
 
 def unusable(result: Any) -> str:

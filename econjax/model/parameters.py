@@ -62,7 +62,7 @@ def gather(
     for name in sorted(wanted):
         if name not in params:
             continue
-        value = _labelled(params[name], name)
+        value = labelled_by_age(params[name], name)
         if isinstance(value, ByAge):
             if ages is None:
                 raise ModelError(f"The parameter `{name}` varies with age, but the model has no `ages`.")
@@ -86,7 +86,7 @@ def _converted(value: Any, name: str, dtype: DTypeLike) -> Any:
     return jnp.asarray(array, dtype) * 1 if traced(array) else array.astype(dtype, copy=False)
 
 
-def _labelled(value: Any, name: str) -> Any:
+def labelled_by_age(value: Any, name: str) -> Any:
     """A pandas or xarray object indexed by age as a `ByAge`, and anything else as it is."""
     pandas, xarray = sys.modules.get("pandas"), sys.modules.get("xarray")
     if (

@@ -157,6 +157,22 @@ def test_a_discrete_variable_has_bars(people, ax):
     np.testing.assert_allclose([bar.get_height() for bar in ax.patches], [0.2, 0.8])
 
 
+def test_euler_errors(ax):
+    eat = ej.Stage(
+        {"cake": ej.linear_grid(0, 3, 8)},
+        {"bite": ej.Interval(0, "cake")},
+        reward=lambda bite: -jnp.exp(-bite),
+        next={"cake": lambda cake, bite: cake - bite},
+        discount=0.9,
+    )
+    errors = ej.euler_errors(ej.solve(ej.Model(eat, ages=range(4))))
+    assert f"{errors.max():.1e}" in repr(errors)
+    assert "batch of 2" in repr(jax.tree.map(lambda x: np.stack([x, x]), errors))
+    errors.plot(ax=ax)
+    assert (ax.get_xlabel(), ax.get_yscale()) == ("cake", "log")
+    assert np.nanmax(ax.lines[0].get_ydata()) == errors.max()
+
+
 def test_importing_econjax_leaves_matplotlib_alone():
     subprocess.run(
         [sys.executable, "-c", "import sys, econjax; assert 'matplotlib' not in sys.modules"], check=True

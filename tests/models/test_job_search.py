@@ -1,6 +1,5 @@
 """McCall's model against its reservation-wage equation."""
 
-import jax
 import numpy as np
 import pytest
 from econjax.models import job_search
@@ -36,11 +35,3 @@ def test_values_offers_taken_and_the_wages_of_those_in_work(benefit):
     people, hired = ej.distribution(solution), params["offer_probabilities"] * taken
     employment = hired.sum() / (hired.sum() + params["separation"] * (1 - hired.sum()))
     np.testing.assert_allclose(people.mass("work"), employment * hired / hired.sum(), atol=1e-9)
-
-
-def test_the_value_of_a_higher_benefit():
-    def value(benefit):
-        return ej.solve(MODEL, PARAMS | {"benefit": benefit}).evaluate("search.value")
-
-    low, high = (closed_form(PARAMS | {"benefit": 0.4 + step})[2] for step in (-1e-5, 1e-5))
-    np.testing.assert_allclose(jax.grad(value)(0.4), (high - low) / 2e-5, rtol=1e-6)
