@@ -1,0 +1,1 @@
+"""econjax's side of each case, through its public API. Each function returns a `Run`."""
