@@ -4,8 +4,8 @@
     python -m econjax.models.wealth_calibration --moments wealth.csv --column log_ratio --life-table table.csv
 
 The moment is the log of the typical ratio of wealth to permanent income. In the data that is the mean of
-the log ratio. The model's households differ far less, and some hold nothing, so theirs is the log of the mean.
-The model has no bequests, houses or medical costs, so it is fitted to working ages only.
+the log ratio. The model's households differ far less, and some hold nothing, so theirs is the log of the
+mean. The model has no bequests, houses or medical costs, so it is fitted to working ages only.
 """
 
 import argparse
@@ -22,8 +22,8 @@ import econjax as ej
 AGES, RETIREMENT_AGE = range(25, 91), 65
 FREE = {"discount_factor": (0.7, 1.1), "risk_aversion": (1.1, 15.0)}
 
-# The Federal Reserve Board's Survey of Consumer Finances, 1995-2019, all households pooled. Tabulated by Mateo
-# Velasquez-Giraldo (Mv77/SCF-IncWealthDist), and published in econ-ark 0.17.2 as `lnNrmWealth` and `obs`.
+# The Federal Reserve Board's Survey of Consumer Finances, 1995-2019, all households pooled. Tabulated by
+# Mateo Velasquez-Giraldo (Mv77/SCF-IncWealthDist), and published in econ-ark 0.17.2 as `lnNrmWealth`.
 SURVEY = pd.DataFrame(
     {
         "log_ratio": [-0.544, -0.272, -0.013, 0.303, 0.547, 0.742, 1.008],

@@ -180,9 +180,36 @@ def test_jumps_switch_the_method_only_if_the_user_chose_none():
     problem = {"free": {"x": (-5, 5)}, "targets": np.array([1.0, -2.0, 3.0, 0.5])}
     fit = ej.calibrate(lambda params: jumping(params["x"]), {"x": np.zeros(4)}, **problem)
     assert fit.converged
-    np.testing.assert_allclose(fit.estimates["x"], problem["targets"], atol=0.016)
+    np.testing.assert_allclose(fit.fitted, problem["targets"], atol=1e-12)
     with pytest.raises(JumpError):
         ej.calibrate(lambda params: jumping(params["x"]), {"x": np.zeros(4)}, method=optax.sgd(1), **problem)
+
+
+def test_nelder_mead_does_not_stop_on_a_plateau():
+    targets = np.array([1.0, -2.0, 3.0, 0.5, -4.0, 2.2, -0.7, 0.1])
+    fit = ej.calibrate(
+        lambda p: jumping(p["x"]),
+        {"x": np.zeros(8)},
+        free={"x": (-5, 5)},
+        targets=targets,
+        method=ej.NelderMead(),
+    )
+    assert fit.converged
+    np.testing.assert_allclose(fit.fitted, targets, atol=1e-12)
+
+
+def test_a_second_fit_reuses_its_step_and_never_runs_stale_code(caplog):
+    def rate(times, shape):
+        def moments(params):
+            return params["level"] * jax.lax.map(lambda t: shape(-params["rate"] * t), times)
+
+        return ej.calibrate(moments, START, **DECAY).estimates["rate"]
+
+    assert rate(TIMES, jnp.exp) == pytest.approx(0.4)
+    with jax.log_compiles():
+        assert rate(2 * TIMES, jnp.exp) == pytest.approx(0.2)
+    assert "jit(_step)" not in caplog.text and "jit(_inference)" not in caplog.text
+    assert rate(TIMES, lambda x: jnp.exp(4 * x)) == pytest.approx(0.1)
 
 
 def test_an_optimum_at_a_kink_is_found():

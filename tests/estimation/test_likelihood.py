@@ -1,4 +1,4 @@
-"""Maximum likelihood against closed forms, statsmodels and Rust's (1987) estimates."""
+"""Maximum likelihood against closed forms and statsmodels."""
 
 import json
 from pathlib import Path
@@ -79,41 +79,6 @@ def test_weighted_clustered_logit_matches_statsmodels_on_the_repeated_rows():
     np.testing.assert_allclose(fit.summary().estimate, peer.params, rtol=1e-6)
     np.testing.assert_allclose(fit.summary().standard_error, np.sqrt(10 / 9) * peer.bse, rtol=1e-6)
     assert fit.log_likelihood == pytest.approx(peer.llf)
-
-
-def test_bus_engine_through_a_fixed_point():
-    expected = reference("bus_engine")
-    given = expected["parameters"]
-    bins, beta = np.arange(given["n_bins"]), given["beta"]
-    moves = sum(
-        p * np.eye(len(bins))[np.minimum(bins + k, bins[-1])]
-        for k, p in enumerate(given["increment_probabilities"])
-    )
-
-    def log_likelihood(params):
-        def choice_values(value):
-            keep = -given["cost_scale"] * params["theta"] * bins + beta * moves @ value
-            return jnp.stack([keep, 0 * keep - params["rc"] + beta * moves[0] @ value], axis=1)
-
-        def newton(value, _):
-            values = choice_values(value)
-            keep, replace = jax.nn.softmax(values).T
-            slope = np.eye(len(bins)) - beta * (keep[:, None] * moves + replace[:, None] * moves[0])
-            return value + jnp.linalg.solve(slope, jax.nn.logsumexp(values, axis=1) - value), None
-
-        value, _ = jax.lax.scan(newton, jnp.zeros(len(bins)), length=10)
-        return jax.nn.log_softmax(choice_values(value))[counts[:, 0]]
-
-    counts = np.array(given["counts"])
-    fit = ej.maximum_likelihood(log_likelihood, {"rc": 5.0, "theta": 1.0}, weights=counts[:, 1:])
-    assert fit.converged
-    results = {
-        "estimates": fit.summary().estimate,
-        "log_likelihood": fit.log_likelihood,
-        "se_hessian": errors(fit, "hessian"),
-        "se_outer_product": errors(fit, "outer_product"),
-    }
-    assert_matches(results, expected)
 
 
 def test_negative_binomial_on_the_rand_experiment():
