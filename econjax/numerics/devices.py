@@ -38,7 +38,8 @@ def as_devices(devices: Any) -> Devices | None:
     row = list(row) if isinstance(row, Iterable) else [row]
     if not row or not all(isinstance(device, jax.Device) for device in row) or len(set(row)) < len(row):
         raise ModelError(
-            f"`devices` takes a list of different devices, such as `jax.devices()`, or a `Mesh`, not {devices!r}."
+            "`devices` takes a list of different devices, such as `jax.devices()`, or a `Mesh`, not "
+            f"{devices!r}."
         )
     return Devices(Mesh(np.array(row), (_AXIS,), axis_types=(AxisType.Auto,)))
 

@@ -38,7 +38,8 @@ class _Wiring:
         for rule in self.rules.values():
             for name in set(rule.arguments) - rule.optional - known:
                 raise ModelError(
-                    f"`{name}`, which {rule.label} reads, is not a column, a parameter or a function. {suggest(name, known)}"
+                    f"`{name}`, which {rule.label} reads, is not a column, a parameter or a function. "
+                    f"{suggest(name, known)}"
                 )
         self._fingerprint = Fingerprint(r.alias or r.function for r in self.rules.values())
         self._key = (*self.rules, *self._fingerprint.marks)
@@ -73,14 +74,15 @@ def aggregate(
 
     >>> def payoff(price, strike):
     ...     return jnp.maximum(price - strike, 0)
-    >>> aggregate([payoff], {"price": [1.0, 4.0]}, {"strike": [2.0, 3.0]}, weights={"payoff": [10, 1]}).tolist()
+    >>> prices, strikes = {"price": [1.0, 4.0]}, {"strike": [2.0, 3.0]}
+    >>> aggregate([payoff], prices, strikes, weights={"payoff": [10, 1]}).tolist()
     [0.0, 21.0]
 
     Args:
-        functions: a list or mapping of functions of one scenario, each giving a number or an array. An argument
-            is a column, a parameter or another function.
-        scenarios: a DataFrame, or a dictionary of arrays whose first axis runs over the scenarios. NumPy arrays,
-            memory-mapped ones too, reach the device one chunk at a time.
+        functions: a list or mapping of functions of one scenario, each giving a number or an array. An
+            argument is a column, a parameter or another function.
+        scenarios: a DataFrame, or a dictionary of arrays whose first axis runs over the scenarios. NumPy
+            arrays, memory-mapped ones too, reach the device one chunk at a time.
         params: numbers and arrays that all scenarios share.
         weights: for each value that counts, an array of its shape, followed by any axes over the totals.
         probabilities: a weight for each scenario. With it, the result is summed over the scenarios too.
@@ -207,7 +209,7 @@ def _not_a_number(
             if bad.any():
                 row, *entry = np.argwhere(bad)[0].tolist()
                 return ModelError(
-                    f"{start}: `{name}{entry or ''}` is not finite in scenario {first + row}. Correct that input, or "
-                    "guard the function with `jnp.where`."
+                    f"{start}: `{name}{entry or ''}` is not finite in scenario {first + row}. Correct that "
+                    "input, or guard the function with `jnp.where`."
                 )
     return ModelError(f"{start}. Check that the `weights` are finite.")

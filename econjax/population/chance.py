@@ -98,5 +98,6 @@ def at_fixed_odds(result: Any, odds: Any, what: str) -> Any:
         result,
         odds,
         f"The probabilities of {what} move with the parameters, so simulated people jump from one outcome to "
-        "another and a derivative would miss the change. Use `distribution`, or a method without derivatives.",
+        "another and a derivative would miss the change. Use `distribution`, or a method without "
+        "derivatives.",
     )

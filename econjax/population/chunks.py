@@ -44,12 +44,12 @@ class Chunks(NamedTuple):
         return self.size * self.steps * (self.devices.count if self.devices else 1)
 
     def rows(self, step: Any) -> Any:
-        """The numbers of the rows in one step. A device's rows lie together, so results stay where they are."""
+        """The rows of one step. A device's rows lie together, so its results stay where they are."""
         starts = np.arange(0, self.padded, self.size * self.steps, dtype=np.int32)
         return (starts[:, None] + np.arange(self.size, dtype=np.int32)).ravel() + step * self.size
 
     def run(self, work: Callable[[Any], tuple[Any, Any]], axis: int, label: str, inputs: Any) -> Any:
-        """`work(rows)` gives results for each row, along `axis`, and sums. This joins the one and adds the other.
+        """Join the results by row, along `axis`, and add up the sums that each `work(rows)` gives.
 
         It is a loop on the host, which shows progress and stops on Ctrl-C, unless `inputs` are being traced.
         """

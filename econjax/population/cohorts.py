@@ -61,7 +61,7 @@ class _Life(Walk):
 def live(
     devices: Devices | None, world: World, numbers: Int[Array, " people"]
 ) -> tuple[tuple[tuple[Record, ...], Array], dict[Stray, Array]]:
-    """The records and numbers of some people, and by age how many are alive and how many stray in each way."""
+    """Some people's records and numbers, and by age how many are alive and how many stray in each way."""
     numbers = keep_split(devices, numbers[None], 1)
     records, counts = split_over(devices, _lives, (numbers,), (world,), 1)
     if jumps := dict.fromkeys(
@@ -70,8 +70,9 @@ def live(
         records = refusing(
             records,
             (world.solution.parameters, world.start),
-            f"Simulated people jump from one value of {listed(jumps)} to another as the parameters move, so a "
-            "derivative would miss the change. Use `distribution` with taste shocks, or a method without derivatives.",
+            f"Simulated people jump from one value of {listed(jumps)} to another as the parameters move, so "
+            "a derivative would miss the change. Use `distribution` with taste shocks, or a method without "
+            "derivatives.",
         )
     return (records, numbers), keep_split(
         devices, {stray: count.sum(1) for stray, count in counts.items()}, None

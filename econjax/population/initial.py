@@ -38,7 +38,8 @@ def as_initial(plan: Plan, initial: Mapping[Any, Any] | None, required: list[str
         label = f"the initial {listed(names)}"
         for name in set(names) - states.keys():
             raise ModelError(
-                f"`initial` gives `{name}`, which is not a state of stage `{stage.name}`. {suggest(name, states)}"
+                f"`initial` gives `{name}`, which is not a state of stage `{stage.name}`. "
+                f"{suggest(name, states)}"
             )
         if isinstance(given, Markov):
             raise ModelError(f"For {label}, pass `chain.stationary()` or another `ej.Shock`, not the chain.")

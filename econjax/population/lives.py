@@ -141,7 +141,7 @@ class Walk(abc.ABC):
     def _leave(
         self, node: Node, context: Context, place: Place, here: Array, decision: Decision, number: Array
     ) -> tuple[dict[str, Any], dict[Stray, Array]]:
-        """By move, whether one person takes it and where it leads; and the ways in which that person strays."""
+        """By move, whether one person takes it and where it leads; and how that person strays."""
         chooser, luck = self.chooser(node, context, place, here, decision), self.luck._replace(person=number)
         person, undefined = self.drawn(chooser, number)
         assert person.live is not None

@@ -76,7 +76,7 @@ class Panel(Summarised, Histories):
         return _columns(self, (as_query(name),))[0]
 
     def to_dataframe(self, names: Iterable[str] | None = None) -> "pandas.DataFrame":
-        """One row for each age and person, the dead included. The default columns are the states and choices."""
+        """A row for each age and person, the dead included. The default columns are states and choices."""
         import pandas as pd
 
         plan = self.solution.plan
@@ -128,7 +128,7 @@ class Panel(Summarised, Histories):
         return jnp.roll(values, -lead, 0), jnp.pad(who[lead:], [(0, lead), (0, 0)])
 
     def _read(self, groups: list[tuple[Query, ...]]) -> list[Column]:
-        """Each query by age and person. Those in a group are measured in the same stage, if one has them all."""
+        """Each query by age and person. A group is measured in one stage, if one has all of it."""
         read = functools.partial(_replayed, groups)
         return split_over(self.devices, read, (self.records, self.numbers), (self.solution, self.seeds), 1)
 
@@ -276,6 +276,7 @@ def _without_steps(value: Array, inputs: list[Any], query: Query) -> Array:
     return refusing(
         value,
         [x for x in inputs if eqx.is_inexact_array(x)],
-        f"A condition on {', '.join(f'`{a}`' for a in query.rule.arguments)} jumps as simulated people cross it, so "
-        "a derivative would miss the change. Use a smooth function, `distribution`, or a method without derivatives.",
+        f"A condition on {', '.join(f'`{a}`' for a in query.rule.arguments)} jumps as simulated people "
+        "cross it, so a derivative would miss the change. Use a smooth function, `distribution`, or a "
+        "method without derivatives.",
     )

@@ -33,10 +33,10 @@ _UNSURE = -3
 
 
 class Policy(NamedTuple):
-    """One stage's choices at one age, ready to be read. Arrays end in an axis over any taste shocks' options."""
+    """One stage's choices at one age. With taste shocks, arrays end in an axis over the options."""
 
     index: Int[Array, "*states"]
-    """With an `Interval`, the `Pick.index` of the cell that starts at each node, or `_UNSURE`. Else the node's."""
+    """Each node's `Pick.index`. With an `Interval`, that of the cell that starts there, or `_UNSURE`."""
     distances: tuple[tuple[Float[Array, "*states"], Float[Array, "*states"]], ...]
     """For each `Interval`, the distances from its lower bound to the choice and to its upper bound."""
 

@@ -53,13 +53,13 @@ class _Propensity(Query):
         grids = [name for name, space in node.layout.states.items() if space.continuous]
         if self.state not in grids:
             raise ModelError(
-                f"`{self.name}` belongs to stage `{node.name}`, which has no state `{self.state}` on a grid to add a "
-                f"windfall to. {suggest(self.state, grids)}"
+                f"`{self.name}` belongs to stage `{node.name}`, which has no state `{self.state}` on a grid "
+                f"to add a windfall to. {suggest(self.state, grids)}"
             )
         if not self.windfall and node.layout.finite and not node.layout.intervals:
             raise JumpError(
-                f"{listed(node.layout.finite)} is chosen from a grid or a set, so it moves only by jumps. Give `mpc` "
-                "a `windfall` that spans several grid points."
+                f"{listed(node.layout.finite)} is chosen from a grid or a set, so it moves only by jumps. "
+                "Give `mpc` a `windfall` that spans several grid points."
             )
         live = jnp.ones((), bool)
 

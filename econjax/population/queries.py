@@ -111,6 +111,6 @@ def unmeasurable(plan: Plan, queries: Sequence[Query]) -> ModelError:
         if not any(stage in ("", node.name) and _has(plan, node, name) for node in plan.nodes()):
             return unknown(plan, f"{stage}.{name}" if stage else name)
     return ModelError(
-        f"No single stage has all of {listed(dict.fromkeys(name for _, name in names))}, and a distribution does not "
-        "follow people from one stage to another. Use `simulate`."
+        f"No single stage has all of {listed(dict.fromkeys(name for _, name in names))}, and a distribution "
+        "does not follow people from one stage to another. Use `simulate`."
     )

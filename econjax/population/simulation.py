@@ -133,7 +133,8 @@ def _refuse_if_too_large(chunks: Chunks, size: int) -> None:
         raise ModelError(
             f"A panel of {chunks.n:,} people is too large: it needs {in_bytes(needed)} on a device that has "
             f"{in_bytes(available)}. Stream them instead, as in "
-            '`simulate(..., statistics=lambda people: people.mean("name"))`, or spread them over more `devices`.'
+            '`simulate(..., statistics=lambda people: people.mean("name"))`, or spread them over more '
+            "`devices`."
         )
 
 
@@ -167,8 +168,9 @@ def _streamed(
     def answer(request: Request, extra: tuple[Array, ...]) -> Array:
         if (tally := streaming.Tally.of(request, extra)) not in found:
             raise ModelError(
-                "`statistics` is called once to see what it needs and once for the result, and asked for something "
-                "new the second time. A condition or weight cannot use another statistic: simulate twice with one key."
+                "`statistics` is called once to see what it needs and once for the result, and asked for "
+                "something new the second time. A condition or weight cannot use another statistic: "
+                "simulate twice with one key."
             )
         return jnp.where(status == 0, streaming.answer(solution, request, extra, *found[tally]), jnp.nan)
 

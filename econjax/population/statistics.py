@@ -247,7 +247,8 @@ def finite_space(plan: Plan, name: str) -> Space:
     }
     if bare not in known:
         raise ModelError(
-            f"`{name}` is not a discrete state or choice, so people cannot be grouped by it. {suggest(bare, known)}"
+            f"`{name}` is not a discrete state or choice, so people cannot be grouped by it. "
+            f"{suggest(bare, known)}"
         )
     return known[bare]
 

@@ -104,18 +104,20 @@ def raise_stray(plan: Plan, shares: Mapping[Stray, Array], limit: float) -> None
     allow = f"The limit is {100 * limit:g}%, and `max_off_grid` sets it."
     raise ModelError(
         {
-            "start": f"{who} start in stage `{stage}` with a `{name}` that is outside its grid, or not one of its "
-            "values. Correct that column of `initial`, or extend the state.",
-            "undefined": f"{who} reach a state of stage `{stage}`, between its nodes, at which the objective is NaN or "
-            "the probabilities are invalid. Check that its functions hold everywhere on the grid's range.",
-            "stuck": f"{who} reach a state of stage `{stage}` in which no choice is feasible, or all have a value "
-            "of -inf. Start them elsewhere, or widen the choices.",
-            "above": f"{who} move above the top of `{name}` in stage `{stage}`, and would pile up there. Extend its "
-            f"grid, or check that they are not too patient to stop saving. {allow}",
-            "below": f"{who} move below the bottom of `{name}` in stage `{stage}`. Extend its grid, or add the "
-            f"constraint that keeps them on it. {allow}",
-            "last": f"{who} choose the last point of `{name}` in stage `{stage}`, so they are piling up at the top of "
-            f"{_fed_states(plan, stage, name)}. Extend it, or pass `bounded=True` if the model has that cap. {allow}",
+            "start": f"{who} start in stage `{stage}` with a `{name}` that is outside its grid, or not one "
+            "of its values. Correct that column of `initial`, or extend the state.",
+            "undefined": f"{who} reach a state of stage `{stage}`, between its nodes, at which the "
+            "objective is NaN or the probabilities are invalid. Check that its functions hold everywhere "
+            "on the grid's range.",
+            "stuck": f"{who} reach a state of stage `{stage}` in which no choice is feasible, or all have a "
+            "value of -inf. Start them elsewhere, or widen the choices.",
+            "above": f"{who} move above the top of `{name}` in stage `{stage}`, and would pile up there. "
+            f"Extend its grid, or check that they are not too patient to stop saving. {allow}",
+            "below": f"{who} move below the bottom of `{name}` in stage `{stage}`. Extend its grid, or add "
+            f"the constraint that keeps them on it. {allow}",
+            "last": f"{who} choose the last point of `{name}` in stage `{stage}`, so they are piling up at "
+            f"the top of {_fed_states(plan, stage, name)}. Extend it, or pass `bounded=True` if the model "
+            f"has that cap. {allow}",
         }[kind]
     )
 

@@ -74,7 +74,8 @@ class Streamed(Histories):
 
     def _sample(self, queries: tuple[Any, ...]) -> Sample:
         raise ModelError(
-            "Streaming keeps no people. Take statistics such as `people.mean(name)`, or leave `statistics` out."
+            "Streaming keeps no people. Take statistics such as `people.mean(name)`, or leave `statistics` "
+            "out."
         )
 
 

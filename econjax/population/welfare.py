@@ -51,8 +51,9 @@ def consumption_equivalent(
         for solution in (baseline, reform):
             check_nodes(first_stage(solution.plan), Inputs(solution.plan, solution.parameters).at(0), draws)
         raise ModelError(
-            f"No rise or fall in `{consumption}` was found that makes up the difference. Check that both solves "
-            "succeeded, that newborns have a finite value, and that utility is not bounded below the reform's."
+            f"No rise or fall in `{consumption}` was found that makes up the difference. Check that both "
+            "solves succeeded, that newborns have a finite value, and that utility is not bounded below "
+            "the reform's."
         )
     return gain
 

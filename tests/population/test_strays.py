@@ -1,4 +1,4 @@
-"""Cases 2, 15 and 21: people who get stuck or pile up are errors in both verbs, and brushing an end is not."""
+"""Getting stuck or piling up is an error in both verbs, and brushing a grid's end is not."""
 
 import jax
 import jax.numpy as jnp
@@ -63,9 +63,9 @@ def thrifty(request):
 
 
 def test_case_15_piling_up_at_the_top(thrifty):
-    with pytest.raises(ej.ModelError, match="top of.* `assets`"):
+    with pytest.raises(ej.ModelError, match=r"top of.* `assets`"):
         ej.distribution(thrifty)
-    with pytest.raises(ej.ModelError, match="top of.* `assets`"):
+    with pytest.raises(ej.ModelError, match=r"top of.* `assets`"):
         simulate(thrifty, {"assets": 0.0, "income": 0.5}, periods=100)
     mass = ej.distribution(thrifty, max_off_grid=1.0).mass()
     assert mass.min() >= 0 and mass.sum() == pytest.approx(1)
