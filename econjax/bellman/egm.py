@@ -17,10 +17,11 @@ from econjax.bellman.method import Method, Problem
 from econjax.bellman.person import Person, Pick
 from econjax.bellman.points import Points
 from econjax.kernels.axes import read
+from econjax.model.graph import upstream
 from econjax.model.node import Node
 from econjax.model.scope import Place
 from econjax.numerics.envelope import Envelope
-from econjax.numerics.peaks import Peak, climb
+from econjax.numerics.peaks import Peak, attained, climb
 
 _PROBES = np.array([1e-4, 1e-3, 0.01, 0.03, 0.06, 0.1, 0.2, 0.3, 0.45, 0.6, 0.8, 1.0])
 """The shares of the range of spending at which the reward's shape is examined."""
@@ -47,7 +48,8 @@ class EGM(Method):
         assert self.budget is not None
         return (
             f"`EGM` assumes that the reward is increasing and strictly concave in `{self.budget.spent}`, and that "
-            f"more of it means less `{self.budget.saved}`, but that does not hold. Use `method=ej.Exhaustive()`"
+            f"more of it means less `{self.budget.saved}`, within `feasible` limits that compare numbers, but "
+            "that does not hold. Use `method=ej.Exhaustive()`"
         )
 
     def maximise(self, problem: Problem) -> tuple[Pick, Array]:
@@ -64,13 +66,16 @@ class EGM(Method):
             )
 
         spent, saved = points.map(ends)
+        constrained = problem.node.layout.intervals[0] in upstream(
+            problem.node.graph, problem.node.layout.conditions
+        )
         nodes = self._nodes(problem, saved)
         rows, row_of = _rows(problem, budget)
         most = jnp.maximum(*spent).max()
         least = jnp.minimum(jnp.minimum(*spent).min(), 0)
         most = jnp.where(most > least, most, least + 1)
         row_problem = dataclasses.replace(problem, room=room_for(rows.size * len(nodes)))
-        resources, price, doubt = rows.map(
+        resources, price, rises, doubt = rows.map(
             functools.partial(_endogenous_row, row_problem, budget, nodes, least, most)
         )
         # One more node, far below, stands for saving less than the grid holds.
@@ -96,8 +101,10 @@ class EGM(Method):
 
             def share(segment: Array, along: Array) -> Array:
                 lo, hi = cell(segment)
+                more = hi - (1 - along) * (hi - lo) - saved[0]
+                # With nothing to split, the slope of the value still depends on which use would come first.
                 return jnp.where(
-                    width == 0, 0, jnp.clip((hi - (1 - along) * (hi - lo) - saved[0]) / width, 0, 1)
+                    width == 0, (more > 0) == read(rises.ravel(), row), jnp.clip(more / width, 0, 1)
                 )
 
             segment, along = envelope.best(
@@ -105,7 +112,14 @@ class EGM(Method):
             )
             lo, hi = cell(jnp.maximum(segment, 1))
             peak, top = climb(height, share(segment, along), jnp.minimum((hi - lo) / jnp.abs(width), 1))
-            return peak, top, read(doubt.ravel(), row) & (top > -jnp.inf)
+            doubted = read(doubt.ravel(), row) & attained(top)
+            for trial in (0.01, 0.5, 0.99) if constrained else ():  # a condition with no slope to climb
+                doubted |= (
+                    (top > -jnp.inf)
+                    & ~attained(top)
+                    & problem.person(place).within_bounds((jnp.asarray(trial, dtype),)).feasible()
+                )
+            return peak, top, doubted
 
         peak, top, doubted = points.map(decide, row_of, spent, saved)
         return (peak,), top, doubted
@@ -149,8 +163,11 @@ def _rows(problem: Problem, budget: Budget) -> tuple[Points, Array]:
 
 def _endogenous_row(
     problem: Problem, budget: Budget, nodes: Array, least: Array, most: Array, place: Place
-) -> tuple[Array, Array, Array]:
-    """The budget at which each node is the best saving, the price of saving, and whether EGM is in doubt."""
+) -> tuple[Array, Array, Array, Array]:
+    """The budget at which each node is the best saving, and the price of saving.
+
+    Also whether saving rises with the choice, and whether EGM's assumptions are in doubt.
+    """
     choice = problem.node.layout.intervals[0]
     person = problem.person(place).given({choice: most})
 
@@ -160,14 +177,15 @@ def _endogenous_row(
 
         return jax.jvp(variable, (at,), (jnp.ones_like(at),))
 
-    price = -response(budget.spent, choice, most)[1] / response(budget.saved, choice, most)[1]
+    saving = response(budget.saved, choice, most)[1]
+    price = -response(budget.spent, choice, most)[1] / saving
     future, slopes = jax.vmap(functools.partial(response, "continuation", budget.saved))(nodes)
     # A jump in the future shows in its values only, so the steep cell lends its slope to its first node.
     secants = jnp.append(jnp.diff(future) / jnp.diff(nodes), 0)
     steep = (secants > 2 * jnp.maximum(slopes, jnp.roll(slopes, -1))) & jnp.isfinite(secants)
     wanted = jnp.where(future > -jnp.inf, jnp.where(steep, secants, slopes), jnp.inf) / price
     spent, concave = _inverse(lambda x: response("reward", budget.spent, x), wanted, least, most)
-    return spent + price * nodes, price, ~(concave & (price > 0))
+    return spent + price * nodes, price, saving > 0, ~(concave & (price > 0))
 
 
 def _inverse(

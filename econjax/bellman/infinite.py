@@ -6,6 +6,7 @@ from typing import Any
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 from jax.flatten_util import ravel_pytree
 from jaxtyping import Array
@@ -46,8 +47,9 @@ def _operator(settings: Settings, parameters: Parameters) -> tuple[Operator, Any
 
     def scale(x: Vector) -> Vector:
         def size(entries: Array, slack: float) -> Array:
-            # A typical entry, by a mean that the huge values beside a pole hardly move.
-            typical = jnp.sqrt(jnp.sqrt(jnp.abs(entries))).mean() ** 4
+            # The median of a sample, which the huge values beside a pole do not move.
+            sample = jnp.sort(jnp.abs(entries.ravel()[np.linspace(0, entries.size - 1, 15).astype(int)]))
+            typical = jnp.where(sample[7] > 0, sample[7], sample[-1])
             return slack * (jnp.abs(entries) + jnp.where(typical > 0, typical, 1))
 
         def of(table: Table) -> Table:

@@ -21,8 +21,13 @@ def defines(plan: Plan, node: Node, name: str) -> bool:
         return False
     if name.startswith("next_") and not any(name[5:] in move.sources for move in node.moves):
         return False
-    others = {n for stage in plan.model.stages for n in stage.variables} - {*node.primitives}
-    return not (upstream(node.graph, [name]) - node.graph.keys()) & others
+    reads = upstream(node.graph, [name])
+    others = {n for stage in plan.model.stages for n in (*stage.variables, *stage.functions)} - {
+        *node.primitives
+    }
+    expected = {n for n in node.expectable if f"expected_{n}" in reads}
+    tabulated = all(expected <= {*plan.channels[move.target.name]} for move in node.moves if move.target)
+    return tabulated and not (reads - node.graph.keys()) & others
 
 
 def holders(plan: Plan, segment: Segment, name: str) -> list[Node]:

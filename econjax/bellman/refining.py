@@ -38,7 +38,8 @@ def finer_plan(plan: Plan, parameters: Parameters, factor: int) -> Plan:
 
 
 def solve_finely(
-    node: Node, context: Context, fine: Context, backend: Backend | None, pick: Pick | None = None) -> tuple[dict[str, Table], Pick]:
+    node: Node, context: Context, fine: Context, backend: Backend | None, pick: Pick | None = None
+) -> tuple[dict[str, Table], Pick]:
     """A stage solved at the nodes of a finer plan, looking ahead through the tables in `context`."""
     states = fine.plan.layouts[node.name].states
     grid = Points.product(fine, states)

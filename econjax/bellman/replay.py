@@ -75,13 +75,18 @@ def over_options(node: Node, pick: Pick, function: Callable[[Array | None], Any]
     return jax.vmap(function)(jnp.arange(n_options(node), dtype=jnp.int32))
 
 
+def follows_choice(node: Node, name: str) -> bool:
+    """Whether a variable is known only once the stage has been solved."""
+    return bool(upstream(node.graph, [name]) & {*node.layout.choices, "value"})
+
+
 def variable(node: Node, context: Context, place: Place, pick: Pick, name: str, size: int) -> Array:
     """A variable for one person, as a mean over taste shocks and any draws that it depends on.
 
     It is NaN where it depends on a choice and there is none.
     """
     live, room = jnp.ones((), bool), room_for(size)
-    if not upstream(node.graph, [name]) & {*node.layout.choices, "value"}:
+    if not follows_choice(node, name):
         return _mean_over_draws(Person(node, context, place, live, room), name)
     if name == "value":
         return settle(node, context, place, pick, live, room, ("value",), followed=True)[0]["value"]

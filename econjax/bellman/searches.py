@@ -1,6 +1,7 @@
 """Methods that search: over everything, or between the answers of neighbouring states."""
 
 import dataclasses
+import functools
 import math
 from collections.abc import Callable
 
@@ -62,14 +63,7 @@ class Exhaustive(Method):
             return problem.over_finite_choices(self._scan_and_polish)
         if node.layout.finite:
             return found(*problem.search(problem.objective, problem.points.shape, problem.choices)), False
-
-        def possible(place: Place) -> Array:
-            person = problem.person(place)
-            if node.layout.additive:  # the continuation is safe to evaluate even where it is -inf
-                return jnp.where(person.feasible(), person.real("reward"), -jnp.inf)
-            return person.objective()
-
-        return found(problem.points.map(possible), jnp.int32(0)), False
+        return found(problem.points.map(functools.partial(_possible, problem)), jnp.int32(0)), False
 
     def scan(self, problem: Problem) -> tuple[Callable[..., Array], tuple[int, ...], tuple[int, ...]]:
         """The objective, states and choices of the search that this method sends to the back end."""
@@ -94,7 +88,7 @@ class Exhaustive(Method):
         return tuple(inset + i.astype(dtype) * ((1 - 2 * inset) / (n - 1)) for i, n in positions)
 
     def _scan_and_polish(self, problem: Problem) -> tuple[tuple[Peak, ...], Array, Array]:
-        problem = _off_the_floor(problem)
+        exact, problem = problem, _off_the_floor(problem)
         pieces, shape = self._scan_shape(problem.node)
         heights, indices = problem.search(*self.scan(problem))
         along = unravel(jnp.maximum(indices, 0), shape)[0]
@@ -124,28 +118,41 @@ class Exhaustive(Method):
         zeros = jnp.zeros(problem.points.shape, heights.dtype)
         none = (Peak(zeros, zeros, zeros.astype(jnp.int8)),) * len(shape), zeros
         peaks, top = lax.fori_loop(0, 1 + (rival >= 0).any(), attempt, none)
+        lost = (
+            exact.points.map(functools.partial(_possible, exact), tuple(peak.share for peak in peaks))
+            == -jnp.inf
+        )
+        # Only where the state was moved: elsewhere rounding could put the edge of `feasible` on its wrong side.
+        moved = zeros != 0
+        for name, values in exact.points.flat(exact.node.layout.states).values.items():
+            moved |= (values != problem.points.flat([name]).values[name]).reshape(moved.shape)
+        top = jnp.where(lost & moved, -jnp.inf, top)
         return peaks, jnp.where(jnp.isnan(heights).any(-1), jnp.nan, top), zeros != 0
 
 
 def _off_the_floor(problem: Problem) -> Problem:
-    """The problem a hair above each grid's first node, for a stage whose choice only steers what follows.
+    """The problem a hair above each grid's first node, if the choice makes no difference on the node itself.
 
-    With no savings every portfolio is as good as another, yet the slope there needs the best one.
+    With no savings every portfolio is as good as another, and with no cash every way to split it. Yet
+    the slope of the value there needs the best one.
     """
-    layout = problem.node.layout
-    if (
-        layout.conditions
-        or not layout.additive
-        or upstream(problem.node.graph, ["reward"]) & {*problem.node.primitives}
-    ):
-        return problem
-    values = dict(problem.points.values)
-    for name, space in layout.states.items():
-        if space.continuous:
-            first, second = problem.context.space(space).points[:2]
-            hair = (second - first) * float(jnp.finfo(first.dtype).eps) ** 0.4
-            values[name] = jnp.where(values[name] == first, first + hair, values[name])
+    node, values = problem.node, dict(problem.points.values)
+    first = node.layout.intervals[0]
+    steers = node.layout.additive and first not in upstream(node.graph, ["reward"])
+    for name, space in node.layout.states.items():
+        if space.continuous and (steers or name in upstream(node.graph, [first])):
+            lowest, second = problem.context.space(space).points[:2]
+            hair = (second - lowest) * float(jnp.finfo(lowest.dtype).eps) ** 0.5
+            values[name] = jnp.where(values[name] == lowest, lowest + hair, values[name])
     return dataclasses.replace(problem, points=dataclasses.replace(problem.points, values=values))
+
+
+def _possible(problem: Problem, place: Place, shares: tuple[Array, ...] = ()) -> Array:
+    """The objective, or only as much of it as it takes to tell whether it is finite."""
+    person = problem.person(place).within_bounds(shares)
+    if problem.node.layout.additive:  # the continuation is safe to evaluate even where it is -inf
+        return jnp.where(person.feasible(), person.real("reward"), -jnp.inf)
+    return person.objective()
 
 
 class Monotone(Exhaustive):
@@ -175,7 +182,7 @@ class Monotone(Exhaustive):
         return f"Monotone, `{self.choice}` rising in `{self.state}`"
 
     def evaluations(self, node: Node) -> float:
-        return node.alternatives / math.sqrt(node.layout.states[self.state].size)
+        return node.alternatives / math.sqrt(max(node.layout.shape, default=1))
 
     def assumption(self, node: Node) -> str:
         return (

@@ -53,7 +53,7 @@ def solve(
         devices: a list of devices, such as `jax.devices()`, or a `Mesh`, to share out the states.
         start: for the infinite horizon, an earlier solution of the same model to start from.
         tolerance: for the infinite horizon, the bound on the relative error of values. The default is
-            1e-9, or 1e-4 in float32.
+            1e-9, or 1e-8 with an `Interval`, and 1e-4 in float32.
         max_steps: for the infinite horizon, how many steps to try before giving up.
     """
     if not isinstance(backend, XLA | Pallas | None):
@@ -65,9 +65,7 @@ def solve(
         plan.memo["fits", spread] = True
         plan.memo["work"] = rough_work(plan) * (1 if plan.ages else 30)
     tables = None if start is None else _starting_tables(plan, start)
-    settings = Settings(
-        plan, backend, tolerance or (1e-9 if plan.dtype.itemsize == 8 else 1e-4), max_steps, spread
-    )
+    settings = Settings(plan, backend, tolerance or _default_tolerance(plan), max_steps, spread)
     # Inside `jit` even a constant is traced, which tells a concrete call from one with fixed parameters.
     if plan.memo["work"] < LONG_WORK.get(jax.default_backend(), 1e12) or traced(
         parameters, tables, jnp.zeros(()) + 0
@@ -95,6 +93,10 @@ def solve(
                 max_steps=max_steps,
             )
     return solution
+
+
+def _default_tolerance(plan: Plan) -> float:
+    return 1e-4 if plan.dtype.itemsize < 8 else 1e-8 if plan.continuous else 1e-9
 
 
 def _starting_tables(plan: Plan, start: Solution) -> Tables:

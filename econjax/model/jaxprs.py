@@ -19,8 +19,8 @@ def reads_argument(function: Callable[..., Any], *args: Any) -> list[bool]:
     return [v in needed for v in jaxpr.invars]
 
 
-def margin(condition: Callable[..., Any], *args: Any) -> Array:
-    """By how much a condition holds: `a >= b` has the margin a - b, which has a derivative."""
+def violation(condition: Callable[..., Any], *args: Any) -> Array:
+    """By how much a condition fails, with a derivative: b - a for `a >= b`, summed over its parts."""
     traced = jax.make_jaxpr(condition)(*args)
     equations = traced.jaxpr.eqns
     # Run the function with every intermediate value as an output.
@@ -36,14 +36,15 @@ def margin(condition: Callable[..., Any], *args: Any) -> Array:
     def value(v: Any) -> Any:
         return v.val if isinstance(v, core.Literal) else values[v]
 
-    def of(v: Any) -> Array:
+    def of(v: Any, wanted: bool = True) -> Array:
         equation = None if isinstance(v, core.Literal) else sources.get(v)
         name, inputs = (equation.primitive.name, equation.invars) if equation else ("", [])
+        amount: Any = 1.0
         if name in ("ge", "gt", "le", "lt"):
-            return (1.0 if name[0] == "g" else -1.0) * (value(inputs[0]) - value(inputs[1]))
-        if name in ("and", "or"):
-            return (jnp.minimum if name == "and" else jnp.maximum)(*map(of, inputs))
-        return -of(inputs[0]) if name == "not" else jnp.where(value(v), 1.0, -1.0)
+            amount = (1.0 if (name[0] == "l") == wanted else -1.0) * (value(inputs[0]) - value(inputs[1]))
+        elif name in ("and", "or", "not"):
+            amount = sum(of(part, wanted != (name == "not")) for part in inputs)
+        return jnp.where((value(v) == wanted) | jnp.isnan(amount), 0, amount)
 
     return of(traced.jaxpr.outvars[0])
 

@@ -57,7 +57,7 @@ def written_rules(model: Model) -> Iterator[Rule]:
     """Every rule that the user wrote, before it is known what kind of space each one builds."""
     yield from (model.survival, model.bequest, *dict(model.functions).values())
     for stage in model.stages:
-        yield from _plain_rules(stage).values()
+        yield from (*_plain_rules(stage).values(), *stage.functions.values())
         if isinstance(stage.then, Mapping):
             yield as_rule(next(iter(stage.then)), "a branch")
         for role in ("state", "choice", "shock"):
@@ -105,7 +105,7 @@ class Layouts:
     def __init__(self, model: Model, parameters: Parameters, names: list[str], dtype: Any):
         self.model, self.names, self.dtype = model, names, dtype
         self.functions = dict(model.functions)
-        self.variables = {name for stage in model.stages for name in stage.variables}
+        self.variables = {name for stage in model.stages for name in (*stage.variables, *stage.functions)}
         self.graph = {n: rule.arguments for n, rule in self.functions.items() if n not in self.variables}
         in_order(self.graph, "the model")
         self.by_age = {"age", *parameters.by_age}

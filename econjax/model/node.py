@@ -70,7 +70,9 @@ class Node:
             self.spaces = {n: parent.spaces[s] for n, s in self.inherited.items() if s in parent.spaces}
         self.spaces |= layout.states | layout.finite | layout.tastes
         self.primitives: list[str] = list(dict.fromkeys([*self.inherited, *layout.stage.variables]))
-        self.rules: dict[str, Rule] = {n: rule for n, rule in model.functions if n not in self.primitives}
+        written = {**dict(model.functions), **layout.stage.functions}
+        self.functions: dict[str, Rule] = {n: rule for n, rule in written.items() if n not in self.primitives}
+        self.rules = dict(self.functions)
         self.rules |= {key: rule for key, rule in layout.rules.items() if rule.alias != key}
         self.rules[":survival"] = model.survival
         self.selector, targets = branches(layout.stage)
@@ -191,7 +193,7 @@ class Node:
         """The variables and parameters behind the bequest, by the names that it uses."""
         if not any(move.crosses for move in self.moves):
             return set()
-        functions = {n: rule.arguments for n, rule in self.model.functions if n in self.rules}
+        functions = {n: rule.arguments for n, rule in self.functions.items()}
         return upstream(functions, self.model.bequest.arguments, self.next_states)
 
     def _graph(self) -> dict[str, tuple[str, ...]]:
@@ -220,7 +222,7 @@ class Node:
         """The variables whose expectation some rule here takes."""
         wanted = {a[9:] for rule in self.rules.values() for a in rule.arguments if a.startswith("expected_")}
         known = {"value", "reward", "continuation", *dict(self.model.functions)}
-        known |= {name for stage in self.model.stages for name in stage.variables}
+        known |= {name for stage in self.model.stages for name in (*stage.variables, *stage.functions)}
         return {name for name in wanted & known if f"expected_{name}" not in self.rules}
 
     @property

@@ -113,7 +113,10 @@ class Plan:
                 needed = upstream(node.graph, [*node.decisive, *channels[node.name]])
                 for name in node.expectable:
                     targets = [move.target for move in node.moves if move.target]
-                    able = all(name in (*t.stage.variables, *t.rules, "continuation") for t in targets)
+                    able = all(
+                        name in (*t.stage.variables, *t.stage.functions, *t.rules, "continuation")
+                        for t in targets
+                    )
                     for target in targets if able or f"expected_{name}" in needed else ():
                         channels[target.name].add(name)
         for node in self.nodes():
@@ -128,7 +131,7 @@ class Plan:
         return {name: tuple(sorted(names)) for name, names in channels.items()}
 
     def _check_names(self, names: list[str]) -> None:
-        variables = {name for stage in self.model.stages for name in stage.variables}
+        variables = {name for stage in self.model.stages for name in (*stage.variables, *stage.functions)}
         if clashes := sorted(set(names) & {*variables, *dict(self.model.functions), *RESERVED}):
             raise ModelError(
                 f"{listed(clashes)} names both a parameter and a variable or function of the model. Rename one."

@@ -150,8 +150,7 @@ class Scope:
         for key in self.node.layout.conditions:
             rule = self.node.rules[key]
             rule = self.node.rules.get(self.node.original(key), rule)
-            margin = jaxprs.margin(rule, self.arguments(rule)).astype(total.dtype)
-            total -= jnp.where(self[key] | jnp.isnan(margin), 0, margin)
+            total += jaxprs.violation(rule, self.arguments(rule)).astype(total.dtype)
         return total
 
     def odds(self, draw: Draw) -> Float[Array, " outcomes"]:

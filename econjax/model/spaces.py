@@ -43,6 +43,8 @@ class Space:
 def space_rule(given: Any, label: str) -> Rule:
     """The rule that builds a space, from the space itself or a function that returns it."""
     if isinstance(given, Discrete):
+        if not isinstance(given.values, jax.Array):
+            return combined(Discrete, [as_rule(given.values, label)], label)
         given = without_tastes(given)
     if isinstance(given, Markov | Shock):
         fields = [as_rule(getattr(given, field.name), label) for field in dataclasses.fields(given)]

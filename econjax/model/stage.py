@@ -5,6 +5,7 @@ from dataclasses import KW_ONLY, dataclass, field
 from typing import Any
 
 from econjax.errors import ModelError
+from econjax.model.rules import named_rules
 from econjax.numerics.grids import Formula
 from econjax.numerics.processes import Lottery
 
@@ -25,6 +26,7 @@ class Stage:
         discount: the factor on the following value. It may read the shocks.
         next: each state of the following stage -> its law of motion, or a `Lottery`. A variable of the
             same name carries over by default.
+        functions: named functions for this stage alone, which take the place of the model's.
         method: `Exhaustive()`, `Monotone(...)`, `EGM()` or your own. By default EGM is used where the
             functions show its structure, and otherwise a search that assumes nothing.
         name: how `then` and results refer to the stage.
@@ -45,6 +47,7 @@ class Stage:
     feasible: Formula | Sequence[Formula] = ()
     discount: Formula = 1.0
     next: Mapping[str, Formula | Lottery] = field(default_factory=dict)
+    functions: Any = ()
     method: Any = None
     name: str | None = None
     then: str | Mapping[str, Mapping[Any, str]] | None = None
@@ -58,6 +61,7 @@ class Stage:
             if not isinstance(given, Mapping | None):
                 raise ModelError(f'`{part}` must be a dictionary by name, such as {{"assets": ...}}.')
             object.__setattr__(self, part, dict(given or {}))
+        object.__setattr__(self, "functions", named_rules(self.functions))
         conditions = self.feasible if isinstance(self.feasible, list | tuple) else [self.feasible]
         object.__setattr__(self, "feasible", tuple(c for c in conditions if c is not None and c is not True))
         if self.ages is not None:

@@ -110,15 +110,20 @@ def log_grid(
 class Discrete(eqx.Module):
     """A finite set of numbers. Whole numbers stay integers, so they can index a table.
 
+    The values may also be a parameter's name, or a function of parameters and `age`.
+
     A choice with `taste_scale` gets logit taste shocks: the stage's value is
     scale * log(sum(exp(value of each option / scale))), with no Euler constant.
     """
 
-    values: Shaped[Array, " n"]
+    values: Any
     taste_scale: Any = None
     counts_up: bool = eqx.field(static=True, default=False)
 
     def __init__(self, values: Any, *, taste_scale: Formula | None = None):
+        self.taste_scale, self.values = taste_scale, values
+        if isinstance(values, str) or callable(values):
+            return
         values = numbers(values, "The values of a `Discrete`")
         if values.ndim != 1 or not values.size:
             raise ModelError(f"`Discrete` needs a flat list of values, such as [0, 1], not {values}.")
@@ -126,7 +131,6 @@ class Discrete(eqx.Module):
         if concrete and (len(np.unique(values)) < len(values) or np.isnan(values).any()):
             raise ModelError(f"The values of a `Discrete` must differ and not be NaN: {values.tolist()}.")
         self.values = jnp.asarray(values * 1)
-        self.taste_scale = taste_scale
         self.counts_up = concrete and bool((np.diff(values * 1) == 1).all())
 
     def __len__(self) -> int:

@@ -37,8 +37,8 @@ def _length(x: Vector) -> Array:
 def _iterate(apply: Linear, b: Vector, tolerance: ArrayLike) -> tuple[Vector, Array]:
     """BiCGStab's x, and whether its estimate of the residual fell to `tolerance` times that of zero."""
     size, operator = _length(b), _Operator(apply, jnp.zeros_like(b))
-    floor = 10 * jnp.finfo(b.dtype).eps
-    solver = lx.BiCGStab(rtol=0.0, atol=jnp.maximum(tolerance, floor), norm=_length, max_steps=400)
+    tolerance = jnp.maximum(tolerance, 10 * jnp.finfo(b.dtype).eps)
+    solver = lx.BiCGStab(rtol=tolerance, atol=tolerance, norm=_length, max_steps=400)
     # The solver's own method: `lx.linear_solve` adds derivative rules, which are slow to trace.
     x, result, _ = solver.compute(operator, b * jnp.where(size > 0, 1 / size, 0), {"y0": operator.zero})
     return jnp.where(size > 0, x * size, 0), (result == lx.RESULTS.successful) | (size == 0)

@@ -237,7 +237,7 @@ def _differences(values: Array, alive: Array, points: Array, axis: int) -> Array
 def with_finite_slopes(table: Table, nodes: Sequence[Array]) -> Table:
     """`table` with slopes of zero where it has no value, and differences where a slope does not exist."""
     alive = ~doomed(table.values)
-    values = jnp.where(alive, table.values, 0)
+    values = lax.stop_gradient(jnp.where(alive, table.values, 0))
 
     def mend(k: int, slope: Array | None) -> Array | None:
         if slope is None:

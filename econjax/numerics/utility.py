@@ -21,8 +21,10 @@ def crra(consumption: ArrayLike, risk_aversion: ArrayLike) -> Array:
     # Where utility is finite at zero, a vanishing offset keeps its derivatives finite too.
     log = jnp.log(consumption + jnp.where(power >= 1e-6, limits.tiny ** (1 / 3), 0))
     safe = jnp.where(is_log, 1, power)
+    # A sum, not log * (1 + ...), which compilers turn into a fused multiply-add that is NaN at -inf.
+    near_log = log + power / 2 * jnp.maximum(log, -1e3) ** 2
     # exp(p log c) is several times faster than pow, on CPUs and on GPUs.
-    return jnp.where(is_log, log * (1 + power / 2 * jnp.maximum(log, -1e3)), jnp.exp(safe * log) * (1 / safe))
+    return jnp.where(is_log, near_log, jnp.exp(safe * log) * (1 / safe))
 
 
 def box_cox(x: Array, power: Array) -> Array:

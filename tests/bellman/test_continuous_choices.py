@@ -97,29 +97,27 @@ def test_egm_checks_its_concavity():
 
 @pytest.mark.parametrize("kind", ["floor", "work"])
 def test_egm_with_a_future_that_is_not_concave_matches_a_fine_search(kind):
-    def build(consumption, n):
+    def build(savings, n):
         floor = kind == "floor"
         stage = ej.Stage(
-            states={"cash": ej.linear_grid(0.05, 12, n)},
-            choices={"work": ej.Discrete([0] if floor else [0, 1]), "consumption": consumption},
+            states={"cash": ej.linear_grid(0.05, 12.05, n)},
+            choices={"work": ej.Discrete([0] if floor else [0, 1]), "savings": savings},
             reward=lambda consumption, work: jnp.log(consumption) - 0.6 * work,
-            feasible=[] if isinstance(consumption, ej.Interval) else [lambda savings: savings >= 0],
+            feasible=lambda consumption: consumption > 0,
             next={"cash": lambda savings, work: jnp.maximum(savings + 2 * work + 0.05, 1.0 if floor else 0)},
             discount=0.97,
         )
-        return ej.Model(
-            stage, functions={"savings": lambda cash, consumption: cash - consumption}, ages=range(4)
-        )
+        return ej.Model(stage, functions={"consumption": lambda cash, savings: cash - savings}, ages=range(4))
 
-    cash = np.linspace(0.3, 11, 200)
+    cash = np.linspace(0.3, 11, 60)
     egm, fine = (
         ej.solve(build(ej.Interval(0, "cash"), 600)),
-        ej.solve(build(ej.linear_grid(0.001, 12, 12000), 3000)),
+        ej.solve(build(ej.linear_grid(0, 12, 2401), 2401)),
     )
     found, wanted = (s.evaluate("consumption", age=0, cash=cash) for s in (egm, fine))
     assert np.diff(wanted).min() < -0.3  # there are jumps to find
-    np.testing.assert_allclose(found, wanted, atol=0.02)
-    np.testing.assert_allclose(*(s.evaluate("value", age=0, cash=cash) for s in (egm, fine)), atol=4e-3)
+    np.testing.assert_allclose(found, wanted, atol=0.006)
+    np.testing.assert_allclose(*(s.evaluate("value", age=0, cash=cash) for s in (egm, fine)), atol=1e-4)
 
 
 def static(reward, choices, **stage):
@@ -308,7 +306,7 @@ def test_gradients_with_risk_match_finite_differences(buffer):
 
     for name, slope in jax.grad(policy)(free).items():
         up, down = (policy(free | {name: free[name] + step}) for step in (1e-5, -1e-5))
-        assert slope == pytest.approx((up - down) / 2e-5, rel=1e-5)
+        assert slope == pytest.approx(float(up - down) / 2e-5, rel=1e-5)
 
 
 def test_euler_errors_agree_with_the_euler_equation(buffer):

@@ -203,7 +203,7 @@ def test_the_derivative_of_a_grid_choice_is_refused():
         return of
 
     assert jax.grad(read("value"))(0.9) == pytest.approx(
-        (read("value")(0.9001) - read("value")(0.8999)) / 2e-4, 1e-6
+        float(read("value")(0.9001) - read("value")(0.8999)) / 2e-4, 1e-6
     )
     with pytest.raises(ej.JumpError, match="`savings` is chosen from a grid"):
         jax.grad(read("consumption"))(0.9)

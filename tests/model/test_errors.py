@@ -60,7 +60,7 @@ def with_health(transition):
         (lambda: saver(reward=lambda assets: None), PARAMS, "returns nothing"),
         (lambda: saver(reward=lambda *args: 0), PARAMS, "name each of its arguments"),
         (lambda: saver(feasible=lambda consumption: consumption), PARAMS, "true or false"),
-        (lambda: saver(next={}), PARAMS, "does not say how `assets` moves"),
+        (lambda: ej.Model(ej.Stage(), ej.Stage(states={"debt": GRID})), {}, "does not say how `debt` moves"),
         (lambda: saver(next={"assets": "savings", "asets": 0}), PARAMS, "Did you mean `assets`"),
         (lambda: saver(then="spend"), PARAMS, "not a stage"),
         (lambda: saver(functions=[lambda assets: assets]), PARAMS, "has no name"),

@@ -1,3 +1,4 @@
+import jax
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -56,4 +57,5 @@ def test_crra(risk_aversion):
     expected = np.log(c) if risk_aversion == 1 else c ** (1 - risk_aversion) / (1 - risk_aversion)
     np.testing.assert_allclose(ej.crra(c, risk_aversion), expected, rtol=1e-13)
     assert ej.crra(0.0, risk_aversion) == (pytest.approx(0) if risk_aversion < 1 else -np.inf)
+    assert jax.jit(lambda c: ej.crra(c, risk_aversion))(np.zeros(3))[0] == ej.crra(0.0, risk_aversion)
     assert np.isnan(ej.crra(-1.0, risk_aversion))
