@@ -33,7 +33,7 @@ def build(scale: float = 1.0, instruments: int = 20_000, portfolios: int = 150, 
         "returns": factor(80, 0, 0.2),
         "spreads": factor(20, 0.01, 0.003),
     }
-    params = {
+    params: dict[str, Any] = {
         "tenor": rng.integers(20, size=each, dtype=np.int32),
         "rating": rng.integers(20, size=each, dtype=np.int32),
         "maturity": rng.uniform(0.5, 30, each),

@@ -5,6 +5,7 @@ import functools
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jax import lax
@@ -57,7 +58,7 @@ def vacant(layout: Layout, context: Context, n: int) -> States:
     }
 
 
-class Decision(NamedTuple):
+class Decision(eqx.Module):
     """What people chose in one stage. With taste shocks, the first two end in an axis over the options."""
 
     index: Int[Array, "... people"]
@@ -146,7 +147,8 @@ class Walk(abc.ABC):
         person, undefined = self.drawn(chooser, number)
         assert person.live is not None
         strays = {stray: hit & person.live for stray, hit in at_last_point(chooser).items()}
-        moved, stuck = {}, here & ~person.live
+        moved: dict[str, Any] = {}
+        stuck = here & ~person.live
         for move in node.moves:
             goes = person.live & person.takes(move)
             if move.crosses and (move.target or move.closed):

@@ -83,14 +83,13 @@ class Panel(Summarised, Histories):
         every = (name for layout in plan.layouts.values() for name in (*layout.states, *layout.choices))
         names = list(dict.fromkeys(every if names is None else [names] if isinstance(names, str) else names))
         columns, rows = _columns(self, tuple(map(Query, names))), len(self.ages)
+        levels: Any = [pd.Index(self.ages), pd.RangeIndex(self.n)]
+        codes: Any = [
+            np.arange(rows, dtype=np.min_scalar_type(-rows - 2)).repeat(self.n),
+            np.tile(np.arange(self.n, dtype=np.int32), rows),
+        ]
         index = pd.MultiIndex(
-            [pd.Index(self.ages), pd.RangeIndex(self.n)],
-            [
-                np.arange(rows, dtype=np.min_scalar_type(-rows - 2)).repeat(self.n),
-                np.tile(np.arange(self.n, dtype=np.int32), rows),
-            ],
-            names=["age" if plan.ages else "period", "person"],
-            verify_integrity=False,
+            levels, codes, names=["age" if plan.ages else "period", "person"], verify_integrity=False
         )
         return pd.DataFrame(
             {n: to_host(x).ravel() for n, x in zip(names, columns, strict=True)}, index, copy=False
@@ -139,8 +138,8 @@ class Panel(Summarised, Histories):
 @functools.partial(jax.jit, static_argnums=1)
 def _columns(panel: Panel, queries: tuple[Query, ...]) -> list[Array]:
     columns = panel._read([(query,) for query in queries])
-    columns = [jnp.where(who & (panel.status == 0), x, jnp.nan)[:, : panel.n] for x, who in columns]
-    return keep_split(panel.devices, columns, 1)
+    masked = [jnp.where(who & (panel.status == 0), x, jnp.nan)[:, : panel.n] for x, who in columns]
+    return keep_split(panel.devices, masked, 1)
 
 
 def _as_sample(columns: list[Column]) -> Sample:

@@ -6,8 +6,9 @@ A continuous choice is interpolated in the cells where that is safe, and everyon
 import functools
 import itertools
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jax import lax
@@ -32,13 +33,13 @@ from econjax.numerics.tables import locate
 _UNSURE = -3
 
 
-class Policy(NamedTuple):
+class Policy(eqx.Module):
     """One stage's choices at one age. With taste shocks, arrays end in an axis over the options."""
 
     index: Int[Array, "*states"]
     """Each node's `Pick.index`. With an `Interval`, that of the cell that starts there, or `_UNSURE`."""
     distances: tuple[tuple[Float[Array, "*states"], Float[Array, "*states"]], ...]
-    """For each `Interval`, the distances from its lower bound to the choice and to its upper bound."""
+    """For each `Interval`, the distances from its lower bound to the choice and to the upper bound."""
 
 
 def searches(node: Node) -> bool:
@@ -209,7 +210,7 @@ def decide(
     if not exact.peaks:
         return exact
     room = room_for(n * n_options(node))
-    followed = jax.vmap(lambda *args: follow(node, now, *args, room))(place, exact, unsure)
+    followed = jax.vmap(functools.partial(follow, node, now, room=room))(place, exact, unsure)
     return _either(unsure, followed, pick)
 
 

@@ -150,8 +150,10 @@ def _streamed(
     tallies = streaming.wanted(statistics, solution, ages)
 
     def some(numbers: Array) -> tuple[Panel, dict[Stray, Array]]:
-        people, counts = live(chunks.devices, world, numbers)
-        return Panel(solution, *people, world.seeds, solution.status, len(numbers), chunks.devices), counts
+        (records, own), counts = live(chunks.devices, world, numbers)
+        return Panel(
+            solution, records, own, world.seeds, solution.status, len(numbers), chunks.devices
+        ), counts
 
     scales = streaming.scales(some(chunks.rows(0))[0], tallies)
 

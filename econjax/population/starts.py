@@ -60,7 +60,8 @@ def as_start(solution: Solution, initial: Any, limit: float) -> Start:
     columns = {
         name: numbers(given.pop(name), f"The column `{name}` of `initial`")
         for name, x in list(given.items())
-        if isinstance(name, str) and (name == "age" or isinstance(x, list | range) or getattr(x, "ndim", 0))
+        if isinstance(name, str)
+        and (name == "age" or isinstance(x, list | range) or getattr(x, "ndim", 0) > 0)
     }
     for name in columns.keys() - known:
         raise ModelError(

@@ -49,7 +49,7 @@ def at_last_point(chooser: Person) -> dict[Stray, Bool[Array, ""]]:
 def off_the_grid(person: Person, move: Move) -> dict[Stray, Bool[Array, ""]]:
     """Whether a move takes each following state out of its range."""
     assert move.target is not None
-    found = {}
+    found: dict[Stray, Array] = {}
     for name, at in person.landing(move).items():
         if move.indexed.get(name) not in person.index:
             points = person.context.space(move.target.states[name], move.crosses).points

@@ -184,7 +184,7 @@ def stand_in(solution: Solution, tally: Tally, scale: Scale, sums: list[Array]) 
     splits = [values[position].T for values, position in zip(levels, positions, strict=True)]
     values = [x + centre for x, centre in zip(means[:n], scale[0], strict=False)]
     if measure is measures.transition_rates:
-        values = [x + means[0] for x in divmod(bins, math.isqrt(tally.bins))]
+        values = [means[0] + x for x in divmod(bins, math.isqrt(tally.bins))]
     if measure is not measures.covariance:
         return Sample([*values, *splits], weights, False)
     first = _root(means[n] - means[0] ** 2)

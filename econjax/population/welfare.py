@@ -108,7 +108,8 @@ def _scaled_model(model: Model, name: str) -> Model:
 
 
 def _value_at_birth(solution: Solution, initial: Initial) -> Array:
-    plan, states, odds = solution.plan, {}, jnp.ones((), solution.plan.dtype)
+    states: dict[str, Array] = {}
+    plan, odds = solution.plan, jnp.ones((), solution.plan.dtype)
     for k, (names, draw) in enumerate(initial.items()):
         shape = (-1, *[1] * k)
         states |= {name: column.reshape(shape) for name, column in zip(names, draw.nodes.T, strict=True)}
@@ -134,7 +135,7 @@ def _equivalent(model: Model, baseline: Solution, reform: Solution, before: Init
         )
 
     tolerance = float(jnp.finfo(plan.dtype).eps) ** 0.4
-    root = optx.root_find(
+    root: optx.Solution = optx.root_find(
         gap,
         optx.Newton(rtol=tolerance, atol=tolerance),
         jnp.zeros((), plan.dtype),

@@ -3,7 +3,6 @@
 The number of devices is fixed when JAX starts, so each test runs this file as a script.
 """
 
-import inspect
 import socket
 import subprocess
 import sys
@@ -47,11 +46,10 @@ def check(kernels):
     streamed = ej.simulate(solution, **options, devices=devices, chunk=40, statistics=statistics)
     same(streamed, statistics(one))
 
-    if "devices" in inspect.signature(ej.solve).parameters:
-        split = ej.solve(model, work_and_save.PARAMS, devices=devices)
-        same(split.history, solution.history)
-        same(ej.simulate(split, **options, devices=devices, chunk=40)["savings"], one["savings"])
-        assert held(split.history) < 1.1 * held(solution.history) / len(devices)
+    split = ej.solve(model, work_and_save.PARAMS, devices=devices)
+    same(split.history, solution.history)
+    same(ej.simulate(split, **options, devices=devices, chunk=40)["savings"], one["savings"])
+    assert held(split.history) < 1.1 * held(solution.history) / len(devices)
 
     for size in (400, 401):
         prices, job = (
@@ -79,11 +77,13 @@ def run(*commands):
             process.kill()
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(jax.__version_info__ < (0, 11, 2), reason="kernels need JAX 0.11.2")
 def test_kernels_on_two_devices():
     run(["2", "kernels"])
 
 
+@pytest.mark.slow
 def test_two_processes_with_two_devices_each():
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
@@ -93,6 +93,7 @@ def test_two_processes_with_two_devices_each():
 
 if __name__ == "__main__":
     jax.config.update("jax_platforms", "cpu")
+    jax.config.update("jax_disable_most_optimizations", True)
     jax.config.update("jax_num_cpu_devices", int(sys.argv[1]))
     if len(sys.argv) > 3:
         jax.distributed.initialize(

@@ -12,6 +12,7 @@ from econjax.models import (
     benchmark_life_cycle,
     buffer_stock,
     buffer_stock_infinite,
+    bus_engine,
     durables,
     housing,
     income_fluctuation_discrete,
@@ -44,7 +45,6 @@ class Case(NamedTuple):
     initial: Any
     names: list
     periods: int | None = None
-    refine: int = 1
 
 
 def spread(*values):
@@ -73,6 +73,9 @@ CASES = {
         {"cash": 3.0},
         ["cash"],
         80,
+    ),
+    "bus_engine": lambda: Case(
+        bus_engine.build(), bus_engine.parameters(), None, ["mileage", "replace"], 100
     ),
     "durables": lambda: Case(
         durables.build(3, 8, 24, 60, 8.0),
@@ -125,10 +128,12 @@ CASES = {
     "sovereign_default": lambda: Case(
         sovereign_default.build(31), sovereign_default.parameters(7), None, ["default", "new_debt"], 200
     ),
-    "two_asset": lambda: Case(two_asset.build(), two_asset.parameters(), None, ["illiquid"], 10),
+    "two_asset": lambda: Case(
+        two_asset.build(20, 20, 15.0, 30.0), two_asset.parameters(), None, ["illiquid"], 10
+    ),
     "two_asset_grid": lambda: Case(
         two_asset_grid.build(200, 81, 3, 24, 9, 4),
-        two_asset_grid.PARAMS,
+        two_asset_grid.PARAMS | {"illiquid_return": 1.0},  # which keeps that asset on its nodes
         {"log_income": 0.0, "liquid": spread(1.0, 5.0), "illiquid": spread(0.0, 2.0)},
         ["consumption"],
     ),
@@ -141,7 +146,12 @@ CASES = {
 }
 
 
-@pytest.fixture(scope="module", params=CASES)
+QUICK = {"bus_engine", "job_search", "occupational_choice", "sovereign_default"}
+
+
+@pytest.fixture(
+    scope="module", params=[pytest.param(n, marks=() if n in QUICK else pytest.mark.slow) for n in CASES]
+)
 def solved(request):
     case = CASES[request.param]()
     return case, ej.solve(case.model, case.params)
@@ -149,7 +159,7 @@ def solved(request):
 
 def test_every_dynamic_model_has_a_case():
     names = {module.name for module in pkgutil.iter_modules(models.__path__)}
-    assert names - CASES.keys() <= {"negative_binomial"}
+    assert names - CASES.keys() <= {"negative_binomial", "wealth_calibration"}
 
 
 def test_simulation_agrees_with_the_distribution(solved):
@@ -160,9 +170,10 @@ def test_simulation_agrees_with_the_distribution(solved):
     table = panel.to_dataframe(case.names)
     for name in case.names:
         values = table[name].to_numpy().reshape(-1, 2000)[rows]
-        error = np.nanstd(values, 1) / np.sqrt(np.isfinite(values).sum(1))
+        living = np.isfinite(values).sum(1)
+        error = np.maximum(np.nanstd(values, 1) / np.sqrt(living), 1 / living)  # a rare event may not occur
         gap = np.abs(np.nanmean(values, 1) - np.atleast_1d(exact.mean(name))[rows])
-        assert (gap <= 4 * error + 1e-9).all(), (name, gap, error)
+        assert (gap <= 4 * error).all(), (name, gap, error)
 
 
 def expected(person, pick, tables):

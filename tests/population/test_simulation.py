@@ -122,6 +122,28 @@ def test_permanent_types_keep_their_shares_when_nobody_dies():
     np.testing.assert_allclose(rich, 0.32, atol=4 * 0.5 / 4000**0.5)
 
 
+def test_stages_without_states_and_stages_that_exist_at_some_ages():
+    # Workers see a wage and then set hours = wage; retirees have a state of their own.
+    offer = ej.Stage(name="offer", ages=[0, 1], shocks={"wage": ej.Shock([0.2, 0.6], [0.5, 0.5])})
+    work = ej.Stage(
+        name="work",
+        ages=[0, 1],
+        choices={"hours": ej.Interval(0, 1)},
+        reward=lambda hours, wage: wage * hours - hours**2 / 2,
+        next={"pension": lambda wage, hours: wage * hours},
+    )
+    rest = ej.Stage(name="rest", ages=[2, 3], states={"pension": ej.linear_grid(0, 1, 5)})
+    solution = ej.solve(ej.Model(offer, work, rest, ages=range(4)))
+    exact = ej.distribution(solution)
+    np.testing.assert_allclose(exact.mean("hours"), [0.4, 0.4, np.nan, np.nan], rtol=1e-7)
+    np.testing.assert_allclose(exact.mean("pension"), [np.nan, np.nan, 0.2, 0.2], rtol=1e-7)
+    table = {"age": [0, 0, 1, 3], "pension": [0, 0, 0, 0.7]}
+    frame = ej.simulate(solution, key=0, initial=table).to_dataframe(["wage", "hours", "pension"])
+    np.testing.assert_allclose(frame.hours, frame.wage, rtol=1e-7)
+    np.testing.assert_allclose(frame.pension[3], [*frame.wage[1][:3] ** 2, 0.7], rtol=1e-7)
+
+
+@pytest.mark.slow
 def test_derivatives_match_differences(saver):
     model, params, _ = saver
 
