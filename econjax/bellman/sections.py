@@ -65,7 +65,7 @@ def _first_choice(plan: Plan) -> str:
 def _space(node: Node | None, name: str) -> tuple[Space | None, int]:
     """The space of a variable that a stage has or inherits, and its column among joint shocks."""
     if node is None or name in node.spaces:
-        return node and node.spaces[name], 0
+        return node.spaces[name] if node else None, 0
     for names, space in node.layout.shocks.items():
         if name in names:
             return space, names.index(name)
@@ -125,7 +125,7 @@ class _Section:
         fixed = {key: value for key, value in self.given.items() if key not in (x, across)}
         for key in (key for key in self.names if key not in (x, across, *fixed)):
             fixed[key] = (points := self.points(key, np.asarray(fixed.get("age")).item()))[len(points) // 2]
-        lines = []
+        lines: list[tuple[Any, Any]] = []
         for level in levels:
             at = {key: np.asarray(value).item() for key, value in fixed.items()}
             at |= {across: np.asarray(level).item()} if across else {}

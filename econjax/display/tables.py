@@ -74,7 +74,7 @@ def span(ages: Sequence[int]) -> str:
     return f"{ages[0]} to {ages[-1]}" if len(ages) > 1 else str(ages[0])
 
 
-def spread(labels: Sequence[Any], most: int = 5) -> list[Any]:
+def spread(labels: Sequence[Any] | np.ndarray, most: int = 5) -> list[Any]:
     """A few evenly spaced labels, from the first to the last."""
     return [labels[k] for k in np.unique(np.linspace(0, len(labels) - 1, most).round().astype(int))]
 

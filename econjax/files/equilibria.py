@@ -25,7 +25,8 @@ _PARTS = ("solution", "refined")
 
 
 def write_equilibrium(steady: Equilibrium) -> Groups:
-    wiring, params, groups = steady.wiring, dict(steady.numbers.shared), {}
+    wiring, params = steady.wiring, dict(steady.numbers.shared)
+    groups: Groups = {}
     for name, group in wiring.groups.items():
         given, settled = as_given(steady.blanks[name], group.plan.ages), steady.groups[name]
         params |= {group.sources[n]: given[n] for n in group.by_age}

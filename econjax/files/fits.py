@@ -4,6 +4,7 @@ import json
 import math
 from typing import Any
 
+import jax.numpy as jnp
 import numpy as np
 import xarray as xr
 
@@ -85,7 +86,7 @@ def read_fit(groups: Groups) -> Fit:
     return kind(
         estimates=split(dataset["estimate"]),
         standard_errors=split(dataset["standard_error"]),
-        status=np.asarray(int(Status[dataset.attrs["status"]])),
+        status=jnp.asarray(int(Status[dataset.attrs["status"]])),
         **layout_fields(params, tuple(shapes), tuple(labels)),
         **fields,
     )

@@ -59,7 +59,7 @@ def _state_names(node: Node) -> dict[str, str]:
 
 def _variables(node: Node, record: Record) -> dict[str, Any]:
     layout, states = node.layout, record.cohort.states.get(node.key, {})
-    variables = {_state_names(node)[name]: x for name, x in states.items()}
+    variables: dict[str, Any] = {_state_names(node)[name]: x for name, x in states.items()}
     if decision := record.decisions.get(node.key):
         chosen = choice_variables(layout, decision.index, decision.shares)
         variables |= {name: by_option(layout, x) for name, x in chosen.items()}
@@ -75,8 +75,10 @@ def read_panel(groups: Groups, model: Model) -> Panel:
     solution, people = read_solution(groups, model), groups["people",]
     records = tuple(_record(groups, solution.plan, segment) for segment in solution.plan.segments)
     n = people.sizes["person"]
-    arrays = jax.tree.map(jnp.asarray, (records, np.arange(n, dtype=np.int32)[None], people["seed"].values))
-    return Panel(solution, *arrays, solution.status, n, None)
+    records, numbers, seeds = jax.tree.map(
+        jnp.asarray, (records, np.arange(n, dtype=np.int32)[None], people["seed"].values)
+    )
+    return Panel(solution, records, numbers, seeds, solution.status, n, None)
 
 
 def _record(groups: Groups, plan: Plan, segment: Segment) -> Record:
@@ -92,6 +94,6 @@ def _record(groups: Groups, plan: Plan, segment: Segment) -> Record:
             decisions[node.key] = Decision(
                 flat_options(layout, flat_choice(layout, variables)),
                 tuple(flat_options(layout, variables[f"{name}.share"]) for name in layout.intervals),
-                np.ravel_multi_index(positions, sizes).astype(np.int32) if sizes else None,
+                jnp.asarray(np.ravel_multi_index(positions, sizes), jnp.int32) if sizes else None,
             )
     return Record(Cohort(people["first_stage"], states), decisions, people.get("newborn"))

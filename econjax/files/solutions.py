@@ -28,7 +28,7 @@ from econjax.numerics.tables import Table
 from econjax.population.distributions import Distribution
 from econjax.population.forward import Masses
 
-TRUSTED = np.int32(0)
+TRUSTED: Any = np.int32(0)
 """The `status` of whatever is loaded, because nothing else is saved."""
 
 
@@ -104,7 +104,8 @@ _REPORTED = ("steps", "residual", "error", "discount")
 
 
 def _variables(layout: Layout, solved: Solved) -> dict[str, Any]:
-    pick, variables = solved.pick, {}
+    pick = solved.pick
+    variables: dict[str, Any] = {}
     for name, table in solved.tables.items():
         slopes = zip(layout.states, table.slopes, strict=False)
         variables |= {name: table.values} | {f"{name}.slope.{s}": x for s, x in slopes if x is not None}
@@ -126,7 +127,7 @@ def choice_variables(layout: Layout, index: Any, shares: tuple[Any, ...]) -> dic
     }
 
 
-def flat_choice(layout: Layout, variables: Mapping[str, Any]) -> np.ndarray:
+def flat_choice(layout: Layout, variables: Mapping[str, Any]) -> Any:
     """The `index` that `choice_variables` was given."""
     flat = np.int32(0)
     for name, space in layout.finite.items():
@@ -144,7 +145,7 @@ def flat_options(layout: Layout, x: Any) -> Any:
     return x.reshape(*x.shape[: -len(layout.tastes)], -1) if layout.tastes else x
 
 
-def during(plan: Plan, segment: Segment, dataset: xr.Dataset) -> dict[str, np.ndarray]:
+def during(plan: Plan, segment: Segment, dataset: xr.Dataset) -> dict[str, Any]:
     """A data set's variables at the ages of a segment."""
     ages = slice(segment.positions.start, segment.positions.stop) if plan.ages else ...
     return {str(name): x.values[ages] for name, x in dataset.items()}
@@ -163,12 +164,14 @@ def read_stages(groups: Groups, plan: Plan, parameters: Parameters) -> Solution:
     report = (
         None
         if plan.ages
-        else Convergence(np.int32(CONVERGED), **{n: groups["convergence",][n].values for n in _REPORTED})
+        else Convergence(
+            jnp.int32(CONVERGED), **{n: jnp.asarray(groups["convergence",][n].values) for n in _REPORTED}
+        )
     )
     return jax.tree.map(jnp.asarray, Solution(plan, None, parameters, history, report, TRUSTED))
 
 
-def _solved(plan: Plan, stage: str, variables: dict[str, np.ndarray]) -> Solved:
+def _solved(plan: Plan, stage: str, variables: dict[str, Any]) -> Solved:
     layout, sloped = plan.layouts[stage], sloped_states(plan, stage)
     tables = {
         name: Table(
@@ -182,7 +185,7 @@ def _solved(plan: Plan, stage: str, variables: dict[str, np.ndarray]) -> Solved:
         for name in layout.intervals
     )
     pick = Pick(flat_choice(layout, variables), tuple(peaks), variables.get("choice.probability"))
-    faults = np.zeros((*variables["value"].shape[: bool(plan.ages)], 2), np.int32)
+    faults = jnp.zeros((*variables["value"].shape[: bool(plan.ages)], 2), np.int32)
     return Solved(tables, jax.tree.map(lambda x: flat_options(layout, x), pick), faults)
 
 

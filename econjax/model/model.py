@@ -94,7 +94,7 @@ class Model(Summarised):
 
     def stages_at(self, age: int | None) -> tuple[Stage, ...]:
         """The stages that exist at an age."""
-        return tuple(stage for stage in self.stages if stage.ages is None or age in stage.ages)
+        return tuple(stage for stage in self.stages if stage.ages is None or age in tuple(stage.ages))
 
     def _summary(self) -> Summary:
         notes = [f"Functions: {shortened(dict(self.functions))}"] * bool(self.functions)
