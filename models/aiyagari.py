@@ -38,7 +38,7 @@ def consumption(cash: Array, savings: Array) -> Array:
     return cash - savings
 
 
-def household(n_points: int = 50, top: float = 400.0, pivot: float = 0.25) -> ej.Model:
+def household(n_points: int = 50, top: float = 300.0, pivot: float = 0.5) -> ej.Model:
     stage = ej.Stage(
         states={
             "efficiency": ej.Markov("income_nodes", "income_transition"),
@@ -74,7 +74,7 @@ def goods_market(
     return output - spending - (capital - (1 - delta) * previous_capital)
 
 
-def build(n_points: int = 50, refine: int = 6, top: float = 400.0, pivot: float = 0.25) -> ej.Economy:
+def build(n_points: int = 50, refine: int = 6, top: float = 300.0, pivot: float = 0.5) -> ej.Economy:
     aggregates = {"capital": "savings", "spending": "consumption", "labour": "efficiency"}
     return ej.Economy(
         ej.Households(household(n_points, top, pivot), aggregates, refine=refine),

@@ -15,7 +15,7 @@ def _wage(p: Values, r: float) -> float:
 def incomplete_markets(p: Values, at: Values) -> Values:
     incomes = np.array(p["income_nodes"]) * _wage(p, 1 / p["beta"] - 1)
     top = max(incomes.max(), 3 * np.median(incomes)) * 5 / (1 - p["beta"])
-    steady = ej.equilibrium(aiyagari.build(500, 1, top, 0.25 * np.median(incomes)), p)
+    steady = ej.equilibrium(aiyagari.build(450, 1, top, 0.35 * np.median(incomes)), p)
     horizon, dates, (t, s) = at["horizon"], np.array(at["dates"]), np.transpose(at["jacobian_entries"])
     jacobian = ej.jacobian(steady, "tfp", horizon=horizon)
     shock = p["tfp"] * at["shock_persistence"] ** np.arange(horizon)
@@ -46,10 +46,10 @@ def generations(p: Values, at: Values) -> Values:
     )
     incomes = np.array(p["income_nodes"]) * _wage(p, 0.03) * np.mean(efficiency)
     top, pivot = n_ages * max(incomes.max(), 2 * np.median(incomes)), 0.35 * np.median(incomes)
-    steady = ej.equilibrium(olg.build(n_ages, 100, top, pivot), params)
-    horizon = max(max(at["dates"]) + n_ages, 2 * n_ages + 20)
+    steady = ej.equilibrium(olg.build(n_ages, 72, top, pivot), params)
+    horizon = max(max(at["dates"]) + n_ages // 2, 2 * n_ages, 60)
     reform = {"payroll_tax": p["new_payroll_tax"]}
-    path = ej.transition(steady, reform, horizon=horizon, tolerance=2e-6, max_unsettled=0.05)
+    path = ej.transition(steady, reform, horizon=horizon, tolerance=1e-5, max_unsettled=0.05)
     return {
         "interest_rate": steady["r"],
         "capital_output_ratio": steady["capital"] / steady["output"],

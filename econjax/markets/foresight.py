@@ -1,7 +1,6 @@
 """The equations of a path under perfect foresight."""
 
 import functools
-from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import jax
@@ -13,6 +12,7 @@ from econjax.bellman.sweep import SEARCHED
 from econjax.markets import anderson
 from econjax.markets.anderson import Anderson
 from econjax.markets.cohorts import Ahead, BySegment, Date, handed_back
+from econjax.markets.roots import Linear
 from econjax.markets.wiring import Dates, Group, Values, Wiring
 from econjax.population.strays import Stray
 
@@ -73,8 +73,9 @@ class Foresight(NamedTuple):
         sizes = jnp.stack([self.wiring.size(name, data.final.values) for name in self.wiring.conditions])
         return anderson.advance(search, residuals, data.tolerance * jnp.repeat(sizes, self.horizon)), results
 
-    def invert(self, apply: Callable[[Array], Array], b: Array, search: Anderson) -> Array:
-        return anderson.solve_linear(apply, b, search.inverse)
+    def invert(self, linear: Linear, b: Array, search: Anderson) -> tuple[Array, Any]:
+        x = anderson.solve_linear(lambda x: linear(x)[0], b, search.inverse)
+        return x, linear(x)[1]
 
 
 def date_of(group: Group, final: "Equilibrium", values: Values) -> Date:

@@ -131,12 +131,14 @@ class Jacobian(eqx.Module):
         return xarray.Dataset(arrays)
 
     def plot(self, *pairs: tuple[str, str], dates: Sequence[int] | None = None) -> "Figure":
-        """Some columns of `jacobian[variable, shock]` for each pair, or else of every household Jacobian."""
+        """Some columns of `jacobian[variable, shock]` for each pair, or else of households' that are not zero."""
         import xarray
 
         matrices = {pair: self[pair] for pair in pairs} or {
             (y, x): matrix for y, row in (self.partial or self.general).items() for x, matrix in row.items()
         }
+        largest = max(np.abs(m).max() for m in matrices.values())
+        matrices = {pair: m for pair, m in matrices.items() if pairs or np.abs(m).max() >= 1e-10 * largest}
         columns = np.unique(self.horizon * np.array([0, 1, 2, 4]) // 12 if dates is None else dates)
         curves = {f"d {y} / d {x}": (("t", "s"), np.asarray(m)[:, columns]) for (y, x), m in matrices.items()}
         return plot_curves(xarray.Dataset(curves, {"s": columns}))

@@ -62,9 +62,12 @@ def begin(trial: Array, max_steps: int, warm: Any) -> Newton:
 
 
 def advance(
-    state: Newton, new: Point, unscaled: Array, warm: Any, boxed: np.ndarray, tolerance: Array
+    state: Newton, new: Point, unscaled: Array, warm: Any, boxed: np.ndarray, tolerance: Array, smooth: bool
 ) -> Newton:
-    """Learn from `new`, the result of the trial, and propose the next."""
+    """Learn from `new`, the result of the trial, and propose the next.
+
+    Unless the residuals are `smooth`, their slopes are only a guide, and say nothing about uniqueness.
+    """
     best, opposite, alone = state.best, state.opposite, len(boxed) == 1
     finite, started = jnp.isfinite(new.residuals).all(), jnp.isfinite(best.residuals).all()
     crossed = alone & finite & (new.residuals[0] * best.residuals[0] < 0)
@@ -94,11 +97,11 @@ def advance(
     lost = stalled & ~probing
     outcome = jnp.select(
         [
-            solved & (bracketed | ~new.singular),
+            solved & (bracketed | ~new.singular | (not smooth)),
             solved,
             jnp.abs(width) < jnp.finfo(move.dtype).eps ** 0.8,
             lost & ~(started | finite),
-            lost & best.singular & ~bracketed,
+            lost & best.singular & ~(bracketed | (alone & boxed[0])),
             lost,
             state.steps + 1 >= len(state.tried),
         ],

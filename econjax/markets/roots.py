@@ -15,6 +15,9 @@ from econjax.errors import traced
 SOLVED, RUNNING, NO_ROOT, JUMP, SINGULAR, OUT_OF_STEPS, FAILED, STRAYED, UNSETTLED = range(9)
 """The `status` of a result. `FAILED` means that the equations or the households could not be evaluated."""
 
+Linear = Callable[[Array], tuple[Array, Any]]
+"""The derivative of a system's residuals and results in x."""
+
 
 def default_tolerance() -> float:
     return 1e-7 if jnp.result_type(float).itemsize == 8 else 1e-3
@@ -39,8 +42,8 @@ class System(Protocol):
     def advance(self, search: Any, data: Any) -> tuple[Any, Any]:
         """Evaluate the trial, and propose the next. A search that has ended keeps its trial."""
 
-    def invert(self, apply: Callable[[Array], Array], b: Array, search: Any) -> Array:
-        """The solution of `apply(x) = b`, where `apply` is the derivative of the residuals at the root."""
+    def invert(self, linear: Linear, b: Array, search: Any) -> tuple[Array, Any]:
+        """The change in x that moves the residuals by `b`, and what it does to the results."""
 
 
 @jax.jit(static_argnums=0)
@@ -90,5 +93,6 @@ def _implicit(
         return eqx.filter(system.evaluate(x, eqx.combine(moving, fixed), search), eqx.is_inexact_array)
 
     linear, still = jax.linearize(evaluate, root, moving)[1], jax.tree.map(jnp.zeros_like, moving)
-    shift = system.invert(lambda dx: linear(dx, still)[0], -linear(jnp.zeros_like(root), push)[0], search)
-    return shift, linear(shift, push)[1]
+    gap, direct = linear(jnp.zeros_like(root), push)
+    shift, indirect = system.invert(lambda dx: linear(dx, still), -gap, search)
+    return shift, jax.tree.map(jnp.add, direct, indirect)

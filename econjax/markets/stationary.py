@@ -1,6 +1,5 @@
 """The equations of a stationary equilibrium."""
 
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
@@ -17,6 +16,7 @@ from econjax.bellman.sweep import blank_tables
 from econjax.markets import newton
 from econjax.markets.cohorts import Ahead, BySegment, Date, decisions_of, handed_back
 from econjax.markets.newton import Newton, Point
+from econjax.markets.roots import Linear
 from econjax.markets.wiring import Group, Numbers, Values, Wiring
 from econjax.model import spaces
 from econjax.model.parameters import Parameters
@@ -172,15 +172,23 @@ class Stationary(NamedTuple):
         return jnp.stack(residuals), State(values, groups)
 
     def advance(self, search: Newton, data: Data) -> tuple[Newton, State]:
-        def evaluate(x: Array) -> tuple[Array, tuple[Array, State]]:
-            residuals, state = self.evaluate(x, data, search)
-            return residuals, (residuals, state)
+        def along(direction: Array) -> tuple[Array, Array, State]:
+            return jax.jvp(
+                lambda x: self.evaluate(x, data, search), (search.trial,), (direction,), has_aux=True
+            )
 
-        slopes, (residuals, state) = jax.jacfwd(evaluate, has_aux=True)(search.trial)
+        units = jnp.eye(len(search.trial), dtype=search.trial.dtype)
+        # Batched loops are slower to compile, so a single unknown goes without.
+        residuals, slopes, state = (
+            along(units[0]) if len(units) == 1 else jax.vmap(along, out_axes=(None, 1, None))(units)
+        )
         unscaled = jnp.stack([state.values[name] for name in self.names])
-        new = Point(search.trial, residuals, slopes)
+        new = Point(search.trial, residuals, slopes.reshape(units.shape))
         sizes = jnp.stack([self.wiring.size(name, state.values) for name in self.equations])
-        return newton.advance(search, new, unscaled, state.warm, self.boxed, data.tolerance * sizes), state
+        limits, smooth = data.tolerance * sizes, not self.wiring.jumps
+        return newton.advance(search, new, unscaled, state.warm, self.boxed, limits, smooth), state
 
-    def invert(self, apply: Callable[[Array], Array], b: Array, search: Newton) -> Array:
-        return jnp.linalg.solve(jax.vmap(apply, out_axes=1)(jnp.eye(len(b), dtype=b.dtype)), b)
+    def invert(self, linear: Linear, b: Array, search: Newton) -> tuple[Array, Any]:
+        slopes, results = jax.vmap(linear, out_axes=-1)(jnp.eye(len(b), dtype=b.dtype))
+        x = jnp.linalg.solve(slopes, b)
+        return x, jax.tree.map(lambda slope: (slope * x).sum(-1), results)

@@ -63,14 +63,12 @@ def test_equilibrium_is_labelled_and_carries_residuals(steady):
         steady["captial"]
 
 
-def test_warm_starts_and_new_numbers_do_not_compile_again(steady):
-    economy = ej.Economy(unknowns={"x": 1.0}, conditions={"gap": lambda x, a: x**3 - a})
-    ej.equilibrium(economy, {"a": 2})
-    (wiring,) = economy.memo["wirings"].values()
-    compiled = ej.markets.roots._advance._cache_size()
-    again = ej.equilibrium(economy, {"a": 27.0}, start={"x": 3})
-    assert again.wiring is wiring and ej.markets.roots._advance._cache_size() == compiled
-    assert again.steps == ej.equilibrium(GROWTH, PARAMS, start=steady).steps == 1
+def test_new_numbers_and_warm_starts_do_not_compile_again(steady, compiles):
+    ej.equilibrium(GROWTH, PARAMS, start=steady)
+    compiles.clear()
+    other = ej.equilibrium(GROWTH, PARAMS | {"tfp": 1, "beta": 0.9})
+    assert ej.equilibrium(GROWTH, PARAMS | {"beta": 0.9}, start=other).steps == 1
+    assert not compiles
 
 
 def test_first_and_second_derivatives():

@@ -1,5 +1,6 @@
 """Overlapping generations, and newborns who replace the dead."""
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
@@ -30,6 +31,14 @@ def test_the_goods_market_clears(steady):
     assert_allclose(steady.distribution().mean("savings", by=None), steady["saving"], rtol=1e-12)
     sizes = np.cumprod([1, *PARAMS["survival"].values[:-1] / 1.08])
     assert_allclose(steady["retirees"], sizes[6:].sum() / sizes.sum(), rtol=1e-12)
+
+
+def test_the_gradient_of_an_equilibrium():
+    def outcome(crra):
+        steady = ej.equilibrium(ECONOMY, PARAMS | {"crra": crra}, tolerance=1e-11)
+        return steady["r"] + steady.distribution().std("assets", by=None)
+
+    assert_allclose(jax.grad(outcome)(2.0), (outcome(2.0001) - outcome(1.9999)) / 2e-4, rtol=1e-5)
 
 
 def test_nothing_moves_without_a_change(steady):
