@@ -93,7 +93,6 @@ def test_two_processes_with_two_devices_each():
 
 if __name__ == "__main__":
     jax.config.update("jax_platforms", "cpu")
-    jax.config.update("jax_disable_most_optimizations", True)
     jax.config.update("jax_num_cpu_devices", int(sys.argv[1]))
     if len(sys.argv) > 3:
         jax.distributed.initialize(

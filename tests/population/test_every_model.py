@@ -34,7 +34,7 @@ from econjax.bellman.person import Person
 from econjax.bellman.points import Points
 from econjax.bellman.replay import Replay, over_options
 from econjax.bellman.smoothing import axes_of
-from econjax.numerics.tables import LinearTable, Table
+from econjax.numerics.tables import Coordinate, LinearTable, Table
 from econjax.population.forward import passage
 from econjax.population.outcomes import enter_child
 
@@ -50,6 +50,14 @@ class Case(NamedTuple):
 def spread(*values):
     return ej.Shock(values, np.full(len(values), 1 / len(values)))
 
+
+# Policies on grids are saw-toothed, so splitting mass between nodes would bias the distribution.
+ON_NODES = {
+    "liquid_return": 1.0,
+    "illiquid_return": 1.0,
+    "deposit_cost": 0.0,
+    "innovation_sd": np.log(2) * 0.095**0.5,
+}
 
 CASES = {
     "aiyagari": lambda: Case(
@@ -132,8 +140,8 @@ CASES = {
         two_asset.build(20, 20, 15.0, 30.0), two_asset.parameters(), None, ["illiquid"], 10
     ),
     "two_asset_grid": lambda: Case(
-        two_asset_grid.build(200, 81, 3, 24, 9, 4),
-        two_asset_grid.PARAMS | {"illiquid_return": 1.0},  # which keeps that asset on its nodes
+        two_asset_grid.build(401, 81, 3, 120, 5, 4),
+        two_asset_grid.PARAMS | ON_NODES,
         {"log_income": 0.0, "liquid": spread(1.0, 5.0), "illiquid": spread(0.0, 2.0)},
         ["consumption"],
     ),
@@ -193,7 +201,7 @@ def expected(person, pick, tables):
                 point = [
                     at
                     if axis is None
-                    else at._replace(value=jnp.clip(at.value, axis.points[0], axis.points[-1]))
+                    else Coordinate(jnp.clip(at.value, axis.points[0], axis.points[-1]), at.index)
                     for at, axis in zip(person.landing(move).values(), axes, strict=True)
                 ]
                 value = LinearTable(table, axes)(point) * (person.survival() if move.crosses else 1)
