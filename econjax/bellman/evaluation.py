@@ -150,8 +150,8 @@ def _at_one_age(
         }
         result, valid = _evaluate(solution, k, node, bare, odds, size, position, batch)
         for key, known in {} if traced(valid) else valid.items():
-            if not (known := np.asarray(known)).all():
-                value = batch[key][np.argmin(known)]
+            if not np.all(np.asarray(known)):
+                value = batch[key][np.argmin(np.asarray(known))]
                 raise ModelError(
                     f"`{key}` = {value} is not among that state's values. Give the value, not its position."
                 )

@@ -19,7 +19,7 @@ from econjax.model.inputs import Context
 from econjax.model.node import Draw, Move, Node
 from econjax.model.scope import Place, Scope, guarded
 from econjax.numerics.peaks import Height, Peak, penalty, shares
-from econjax.numerics.tables import doom, doomed
+from econjax.numerics.tables import Coordinate, doom, doomed
 
 NO_CHOICE, NOT_A_NUMBER = -1, -2
 
@@ -109,7 +109,7 @@ class Person(Scope):
                 f"`expected_{channel}` is read, but stage `{move.target.name}` does not tabulate `{channel}`."
             )
         if move.child is None:
-            point = [at._replace(value=guarded(at.value, self.live)) for at in self.landing(move).values()]
+            point = [Coordinate(guarded(at.value, self.live), at.index) for at in self.landing(move).values()]
             return self.context.tables[move.key][channel](point, self.live is not None)
         place = self.handed_to(move.child)
         pick = self.pick_in(move.child, place)
@@ -156,7 +156,7 @@ def _finite(value: Array) -> Array:
 
 
 def _positions(node: Node, index: Array, option: Array | None) -> dict[str, Array]:
-    positions = {}
+    positions: dict[str, Array] = {}
     for spaces, flat in ((node.layout.finite, jnp.maximum(index, 0)), (node.layout.tastes, option)):
         if spaces and flat is not None:
             positions |= dict(zip(spaces, unravel(flat, tuple(s.size for s in spaces.values())), strict=True))
@@ -165,7 +165,7 @@ def _positions(node: Node, index: Array, option: Array | None) -> dict[str, Arra
 
 def height_of(node: Node, room: int) -> Height:
     """`Person.height` as a function of the shares, and of (context, place, live)."""
-    return lambda at, args: Person(node, *args, room=room).within_bounds(at).height()
+    return lambda at, args: Person(node, args[0], args[1], args[2], room).within_bounds(at).height()
 
 
 def n_options(node: Node) -> int:

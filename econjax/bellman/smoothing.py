@@ -31,13 +31,14 @@ def looking_ahead(
     node: Node, context: Context, now: Tables, later: Tables, curvature: Array | None
 ) -> Context:
     """`context` with an interpolant for every move of `node`, and its Markov expectations taken."""
-    plan, tables = context.plan, {}
+    plan = context.plan
+    tables: dict[str, dict[str, LinearTable | SmoothTable]] = {}
     for member in node.family():
         for move in member.moves:
             if move.target is None or move.child:
                 continue
             axes, main = axes_of(move.target, context, move.crosses), main_axis(plan, move.target)
-            tables[move.key] = interpolants = {}
+            interpolants = tables.setdefault(move.key, {})
             for channel in sorted({"value", *member.expectable} & {*plan.channels[move.target.name]}):
                 table = (later if move.crosses else now)[move.target.name][channel]
                 for name, chain in move.mixed.items():

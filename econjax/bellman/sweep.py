@@ -59,7 +59,7 @@ def sweep(
         points = Points.product(context, node.layout.states)
         earlier = None if given is None else given[node.name]
         work = functools.partial(_solve_at, node, backend)
-        tables, pick, kinds = _spread(devices, work, points, earlier and earlier.pick, ahead)
+        tables, pick, kinds = _spread(devices, work, points, earlier.pick if earlier else None, ahead)
         tables = _mended(node, points, tables)
         solved[node.name] = Solved(tables, pick, earlier.fault if earlier else first_fault(kinds))
     return solved
@@ -135,7 +135,7 @@ def _evaluated(node: Node, context: Context, points: Points, pick: Pick) -> tupl
     # By the envelope theorem, slopes need no response of the choice, except on an edge.
     envelope = not meets_edges(node, context) and channels == ("value",)
 
-    def at(place: Place, pick: Pick) -> tuple[dict[str, Array], dict[str, list[Array]], Pick]:
+    def at(place: Place, pick: Pick) -> tuple[dict[str, Array], dict[str, Any], Pick]:
         if envelope:
             pick = follow(node, context, place, pick, live, room)
 

@@ -133,8 +133,8 @@ def same(a: Rule, b: Rule) -> bool:
     """Whether two rules build the same space."""
     if a.constant is None or b.constant is None:
         return a.function is b.function
-    (left, left_form), (right, right_form) = jax.tree.flatten(a.constant), jax.tree.flatten(b.constant)
-    return left_form == right_form and all(
+    left, right = jax.tree.leaves(a.constant), jax.tree.leaves(b.constant)
+    return len({jax.tree.structure(a.constant), jax.tree.structure(b.constant)}) == 1 and all(
         x is y or (not isinstance(x, jax.core.Tracer) and x.dtype == y.dtype and np.array_equal(x, y))
         for x, y in zip(left, right, strict=True)
     )

@@ -1,6 +1,6 @@
 """One Bellman equation, as the user writes it."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Any
 
@@ -51,7 +51,7 @@ class Stage:
     method: Any = None
     name: str | None = None
     then: str | Mapping[str, Mapping[Any, str]] | None = None
-    ages: Iterable[int] | None = None
+    ages: Collection[int] | None = None
     objective: Formula | None = None
     value: Formula | None = None
 

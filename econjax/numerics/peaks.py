@@ -60,7 +60,9 @@ def climb(height: Callable[[Array], Array], start: Array, radius: Array) -> tupl
 
     def step(state: _Climb) -> _Climb:
         first = state.steps == 0
-        new = _Probe(state.trial, *jax.jvp(height, (state.trial,), (jnp.ones_like(start),)))
+        new = _Probe(
+            state.trial, *lax.optimization_barrier(jax.jvp(height, (state.trial,), (jnp.ones_like(start),)))
+        )
         inward = jnp.where(new.at < 0.5, jnp.inf, -jnp.inf)
         new = new._replace(slope=jnp.where(jnp.isnan(new.slope), inward, new.slope))
         near, last = state.near, state.last
@@ -68,6 +70,7 @@ def climb(height: Callable[[Array], Array], start: Array, radius: Array) -> tupl
         bend = (new.slope - last.slope) / (new.at - last.at)
         slack = eps**0.6 * (jnp.abs(near.height) + jnp.where(attained(new.height), jnp.abs(bend), 0))
         passed = ~first & ((new.slope * way <= 0) | ~(new.height >= near.height - jnp.fmin(slack, 1 / eps)))
+        passed = lax.optimization_barrier(passed)
         near, far = _either(passed, near, new), _either(passed, new, state.far)
 
         root = new.at - new.slope / bend
@@ -93,6 +96,7 @@ def climb(height: Callable[[Array], Array], start: Array, radius: Array) -> tupl
         closed = (jnp.abs(far.at - near.at) <= eps**0.7) | (state.steps >= 200)
         level = (new.slope == 0) & (new.height >= near.height) & (new.at > 0) & (new.at < 1)
         kind = jnp.where(found | level, SMOOTH, jnp.where(held, HELD, jnp.where(closed, EDGE, -1)))
+        kind = lax.optimization_barrier(kind)
         return _Climb(
             near,
             far,

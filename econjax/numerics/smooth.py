@@ -50,12 +50,18 @@ class SmoothTable(eqx.Module):
         self.strides = tuple(
             math.prod(shape[j] for j in order[order.index(k) + 1 :]) for k in range(len(axes))
         )
+        # Barriers keep XLA from copying the code behind an array into each of its many readers.
+        table = lax.optimization_barrier(table)
         alive = ~doomed(table.values)
         values = jnp.where(alive, table.values, 0)
 
         def along(k: int, x: Array, given: Array | None = None) -> Array:
             slopes = _differences(x, alive, self.axis(k).points, k) if given is None else given
-            return jnp.where(alive, slopes, 0)
+            return (
+                lax.optimization_barrier(jnp.where(alive, slopes, 0))
+                if given is None
+                else jnp.where(alive, slopes, 0)
+            )
 
         def last(x: Array) -> Array:
             return jnp.moveaxis(x, main, -1)
@@ -86,14 +92,14 @@ class SmoothTable(eqx.Module):
 
     def __call__(self, point: Sequence[Coordinate], sloped: bool = True) -> Float[Array, ""]:
         """The value at a point. Unless `sloped`, it has no slope along a lesser axis that it is a node of."""
-        x, base = point[self.main]
+        x, base = point[self.main].value, point[self.main].index
         if base is None:
             base = self.axis(self.main).reached(x, rounding(x.dtype))
         cells, offsets = {}, {}
         for k, (axis, at) in enumerate(zip(self.axes, point, strict=True)):
             if k != self.main and at.index is None:
                 cells[k] = _Cell.around(self.axis(k), at.value)
-            elif k != self.main:
+            elif k != self.main and at.index is not None:
                 base = base + at.index * self.strides[k]
                 if axis is not None and sloped:  # this is zero, but it carries the slope
                     offsets[k] = at.value - read(axis.points, at.index)
@@ -110,7 +116,7 @@ class SmoothTable(eqx.Module):
             start, offset, rate, *cubic = numbers(0, 7)
             y = offset + rate * (x - start)
             gone = (y <= 0) | doomed(cubic[0])
-            z = box_cox(jnp.where(gone, 1, y), self.power)
+            z = lax.optimization_barrier(box_cox(jnp.where(gone, 1, y), self.power))
             value = _polynomial(cubic, z) * (1 + sum(end.bend for end in ends.values()))
             for k, reach in (offsets | {k: end.reach for k, end in ends.items()}).items():
                 value += _polynomial(numbers(7 + 4 * self.lesser.index(k), 4), z) * reach
@@ -188,8 +194,8 @@ class _MainCells:
         y = jnp.where(self.curved, ordinary, 0.5)
         z = box_cox(y, self.power)
         # Reciprocals, because XLA gives every division in a derivative a loop of its own.
-        self.per_z, self.per_rate = 1 / z, 1 / self.rates
-        self.stretch = y / (1 + self.power * z)  # y**curvature, the ratio of dx/dz at the two ends
+        stretch = y / (1 + self.power * z)  # y**curvature, the ratio of dx/dz at the two ends
+        self.per_z, self.per_rate, self.stretch = lax.optimization_barrier((1 / z, 1 / self.rates, stretch))
 
     def cubic(self, values: Array, slopes: Array) -> list[Array]:
         """Coefficients in z of the polynomial that meets `values` and `slopes` at both ends of a cell."""

@@ -4,8 +4,8 @@ Inside an expectation, a huge finite number stands in for minus infinity. A weig
 gives zero, in values and in derivatives of either mode, with no test in the hot loop.
 """
 
+import dataclasses
 from collections.abc import Sequence
-from typing import NamedTuple
 
 import equinox as eqx
 import jax.numpy as jnp
@@ -32,7 +32,8 @@ def rounding(dtype: DTypeLike) -> float:
     return 1e-11 if jnp.dtype(dtype).itemsize == 8 else 2e-5
 
 
-class Coordinate(NamedTuple):
+@dataclasses.dataclass(frozen=True)
+class Coordinate:
     """One state of a point: its value, and its position on the axis if it is known to be a node."""
 
     value: Array

@@ -128,7 +128,8 @@ def _leaving(person: Person, pick: Pick, weight: Array) -> tuple[dict[str, Any],
         }
 
     def drawn(person: Person, weight: Array) -> tuple[dict[str, Any], dict[Any, Array]]:
-        reached, strayed = {}, {}
+        reached: dict[str, Any] = {}
+        strayed: dict[Any, Array] = {}
         for move in (move for move in person.node.moves if move.target):
             assert move.target is not None
             share = weight * person.takes(move)
