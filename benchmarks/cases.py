@@ -3,7 +3,7 @@
 from typing import Any
 
 from benchmarks.harness import Case, Side, Target
-from benchmarks.targets import ACCURATE, any_horizon, evaluations, faster, faster_and_smaller, within
+from benchmarks.targets import ACCURATE, any_horizon, evaluations, faster, faster_and_smaller, sooner, within
 
 
 def side(label: str, function: str, **arguments: Any) -> Side:
@@ -123,8 +123,8 @@ HOUSEHOLDS = [
     case(
         "aggregate",
         None,
-        ours("risk.totals", scale=0.005),
-        side("NumPy", "runs.risk.totals", scale=0.005, numpy=True),
+        ours("risk.totals", scale=0.001),
+        side("NumPy", "runs.risk.totals", scale=0.001, numpy=True),
     ),
 ]
 
@@ -137,10 +137,10 @@ ESTIMATION = [
     ),
     case(
         "calibrate",
-        faster(10),
-        ours("estimation.calibration", points=200, refine=1),
-        ark("calibration", points=96, people=10_000),
-        warm=False,
+        sooner(10),
+        ours("estimation.calibration", points=200),
+        ark("calibration", points=96, people=10_000)._replace(once=True),
+        cold=True,
     ),
     case(
         "negative_binomial",
@@ -159,7 +159,7 @@ ESTIMATION = [
     case(
         "coverage",
         ACCURATE,
-        ours("estimation.coverage", points=400, refine=1, samples=200, people=2000),
+        ours("estimation.coverage", points=200, samples=300, people=1000),
         warm=False,
     ),
 ]
@@ -194,6 +194,7 @@ OVERHEADS = [
             any_horizon(5),
             first_call(model, ages=20, **sizes),
             first_call(model, ages=200, **sizes)._replace(label="200 ages"),
+            cold=True,
         )
         for model, sizes in ANY_HORIZON.items()
     ),

@@ -1,5 +1,6 @@
 """What a case is, and how it is run: each side in a fresh process, and then judged against its target."""
 
+import functools
 import json
 import os
 import subprocess
@@ -31,13 +32,14 @@ class Target(NamedTuple):
 
 
 class Case(NamedTuple):
-    """A row. It compares first calls if it is not `warm`, and compiled buffers as memory if `buffers`."""
+    """A row. `warm` times later calls, `cold` takes the ratio of first calls, `buffers` counts only those."""
 
     name: str
     ours: Side
     peers: Sequence[Side] = ()
     target: Target | None = None
     warm: bool = True
+    cold: bool = False
     buffers: bool = False
     gpu: bool = False
 
@@ -50,7 +52,9 @@ def accurate(result: Result) -> bool:
     return result["error"] is None or result["error"] <= 1
 
 
+@functools.cache
 def _python(*arguments: str, on_cpu: bool) -> subprocess.CompletedProcess[str]:
+    """Run Python in a fresh process, once for all the rows that share a side."""
     environment = os.environ | {"JAX_ENABLE_COMPILATION_CACHE": "false"}
     environment |= {"JAX_PLATFORMS": "cpu"} if on_cpu else {}
     command, root = [sys.executable, *arguments], Path(__file__).parents[1]
@@ -95,5 +99,6 @@ def run(case: Case, gpu: bool) -> Result:
         verdict = "no peer"
     else:
         verdict = "met" if case.target.met(ours, peer) else "missed"
-    ratio = seconds(peer) / seconds(ours) if peer and "first" in ours else None
+    clock = (lambda result: result["first"]) if case.cold else seconds
+    ratio = clock(peer) / clock(ours) if peer and "first" in ours else None
     return row | {"ours": ours, "peer": peer, "peers": peers, "ratio": ratio, "verdict": verdict}

@@ -9,6 +9,12 @@ def faster(factor: float) -> Target:
     return Target(f"{factor:g}x", lambda ours, peer: seconds(peer) >= factor * seconds(ours))
 
 
+def sooner(factor: float) -> Target:
+    return Target(
+        f"{factor:g}x on the first call", lambda ours, peer: peer["first"] >= factor * ours["first"]
+    )
+
+
 def faster_and_smaller(factor: float, saving: float) -> Target:
     return Target(
         f"{factor:g}x, in 1/{saving:g} of the memory",

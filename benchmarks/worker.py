@@ -9,7 +9,7 @@ import time
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-WARM_SECONDS, MOST_CALLS, NUDGE = 1.0, 51, 1e-5
+WARM_SECONDS, MOST_CALLS, NUDGE = 0.5, 51, 1e-5
 
 
 class Run(NamedTuple):
@@ -42,7 +42,7 @@ def timed(run: Run, nudge: float) -> tuple[float, Any]:
 
 def warm_seconds(run: Run) -> float:
     seconds: list[float] = []
-    while len(seconds) < MOST_CALLS and sum(seconds) < WARM_SECONDS * (6 if len(seconds) < 3 else 1):
+    while len(seconds) < MOST_CALLS and sum(seconds) < WARM_SECONDS * (8 if len(seconds) < 3 else 1):
         seconds.append(timed(run, NUDGE * (len(seconds) + 1))[0])
     return statistics.median(seconds)
 

@@ -6,7 +6,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from econjax.models import negative_binomial
+from econjax.models import buffer_stock, negative_binomial
 
 import econjax as ej
 from benchmarks import problems
@@ -15,13 +15,13 @@ from benchmarks.runs.households import buffer_model
 from benchmarks.worker import Run
 
 
-def _savings(points: int, refine: int = 1) -> tuple[Reference, Values, Callable[[Values], jax.Array]]:
+def _savings(points: int) -> tuple[Reference, Values, Callable[[Values], jax.Array]]:
     """The buffer-stock reference, its parameters, and mean savings at its ages as a function of them."""
     ref = Reference("buffer_stock")
     model, params, initial = buffer_model(ref, points)
 
     def savings(params: Values) -> jax.Array:
-        people = ej.distribution(ej.solve(model, params), initial, refine=refine)
+        people = ej.distribution(ej.solve(model, params), initial)
         return people.mean("savings")[np.array(ref.at["profile_age"])]
 
     return ref, params, savings
@@ -57,8 +57,8 @@ def batch(points: int, sets: int, vectorised: bool) -> Run:
     return Run(lambda nudge: every(patience - nudge))
 
 
-def calibration(points: int, refine: int) -> Run:
-    ref, params, savings = _savings(points, refine)
+def calibration(points: int) -> Run:
+    ref, params, savings = _savings(points)
     targets = np.array(ref.expected["mean_assets"])
     options: Values = {"free": problems.BOUNDS, "targets": targets, "weights": targets**-2}
     start = params | problems.START
@@ -75,19 +75,22 @@ def regression(rows: int) -> Run:
     )
 
 
-def coverage(points: int, refine: int, samples: int, people: int) -> Run:
+def coverage(points: int, samples: int, people: int) -> Run:
     """Fit the exact distribution to simulated samples, and count the 95% intervals that hold the truth."""
-    ref, params, savings = _savings(points, refine)
-    model, _, initial = buffer_model(ref, points)
-    solution, ages = ej.solve(model, params), np.array(ref.at["profile_age"])
+    ages, initial = range(12), {"cash": 1.0}
+    model, params = buffer_stock.build(ages, points, 8), buffer_stock.parameters(ages, 8)
+    solution, observed = ej.solve(model, params), np.array([1, 3, 5, 7, 9])
+
+    def savings(params: Values) -> jax.Array:
+        return ej.distribution(ej.solve(model, params), initial).mean("savings")[observed]
 
     def covers(seed: int) -> list[bool]:
         panel = ej.simulate(solution, people, key=jax.random.key(seed), initial=initial)
-        data = np.asarray(panel["savings"])[ages]
+        data = np.asarray(panel["savings"])[observed]
         data = data[:, np.isfinite(data).all(0)]  # death is independent of wealth
         covariance = np.cov(data) / data.shape[1]
         fit = ej.calibrate(savings, params, free=problems.BOUNDS, targets=data.mean(1), covariance=covariance)
-        gaps = {name: abs(fit.estimates[name] - ref.p[name]) for name in problems.BOUNDS}
+        gaps = {name: abs(fit.estimates[name] - params[name]) for name in problems.BOUNDS}
         return [bool(fit.converged and gaps[name] <= 1.96 * fit.standard_errors[name]) for name in gaps]
 
     return Run(

@@ -14,6 +14,7 @@ from jaxtyping import Array, ArrayLike
 # B(2k) / (2k (2k - 1)), which give log Γ(x) to rounding for x ≥ 8 (DLMF 5.11.1).
 _STIRLING = (1 / 12, -1 / 360, 1 / 1260, -1 / 1680, 1 / 1188, -691 / 360360, 1 / 156)
 _SHIFT = 8
+_BLOCK = 2**14
 
 
 @jax.jit
@@ -33,10 +34,28 @@ def negative_binomial_log_density(count: ArrayLike, mean: ArrayLike, dispersion:
     return jnp.where((mu < 0) | (alpha < 0), jnp.nan, jnp.where(y < 0, -jnp.inf, density))
 
 
+def _in_blocks(function: Callable[..., Array], *arguments: Array) -> Array:
+    """An elementwise function of long vectors, in blocks whose intermediates stay in a CPU's cache."""
+    size = max(x.size for x in arguments)
+    if (
+        size < 4 * _BLOCK
+        or jax.default_backend() != "cpu"
+        or any(x.shape not in ((), (size,)) for x in arguments)
+    ):
+        return function(*arguments)
+
+    def fill(k: Array, result: Array) -> Array:
+        # A slice that would overrun is moved back, so the last block overlaps the one before.
+        block = (jax.lax.dynamic_slice(x, [k * _BLOCK], [_BLOCK]) if x.ndim else x for x in arguments)
+        return jax.lax.dynamic_update_slice(result, function(*block), [k * _BLOCK])
+
+    return jax.lax.fori_loop(0, -(-size // _BLOCK), fill, jnp.zeros(size, arguments[0].dtype))
+
+
 def _with_stored_partials(function: Callable[..., Array], order: int = 2) -> Callable[..., Array]:
     """An elementwise function whose partial derivatives are computed once, not once for each tangent."""
     if order == 0:
-        return function
+        return partial(_in_blocks, function)
 
     def derivative(index: int, *arguments: Array) -> Array:
         def along(x: Array) -> Array:
@@ -52,7 +71,7 @@ def _with_stored_partials(function: Callable[..., Array], order: int = 2) -> Cal
             if not isinstance(t, SymbolicZero)
         )
 
-    stored = jax.custom_jvp(function)
+    stored = jax.custom_jvp(lambda *arguments: _in_blocks(function, *arguments))
     stored.defjvp(rule, symbolic_zeros=True)
     return stored
 

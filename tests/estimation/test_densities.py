@@ -41,3 +41,9 @@ def test_edges_of_the_support():
     )
     np.testing.assert_allclose(values, [0, -np.inf, -np.inf, np.nan], atol=1e-14)
     assert jax.grad(ej.negative_binomial_log_density, 1)(0, 0.0, 0.5) == -1
+
+
+def test_a_long_vector_equals_its_parts():
+    counts = np.arange(70_001.0) % 13
+    slopes = jax.jacfwd(lambda dispersion, y: ej.negative_binomial_log_density(y, 1 + y / 2, dispersion))
+    np.testing.assert_allclose(slopes(0.3, counts), np.resize(slopes(0.3, counts[:13]), 70_001), rtol=1e-12)
