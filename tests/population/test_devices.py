@@ -3,6 +3,7 @@
 The number of devices is fixed when JAX starts, so each test runs this file as a script.
 """
 
+import dataclasses
 import socket
 import subprocess
 import sys
@@ -12,7 +13,7 @@ import numpy as np
 import pytest
 
 
-def check(kernels):
+def check():
     from econjax.models import work_and_save
 
     import econjax as ej
@@ -30,8 +31,8 @@ def check(kernels):
     def statistics(people):
         return people.mean("savings", by=("age", "work")), people.median("savings")
 
-    model, backend = work_and_save.build(24, 20, 4, 3), ej.Pallas(interpret=True) if kernels else None
-    solution = ej.solve(model, work_and_save.PARAMS, backend=backend)
+    model = work_and_save.build(24, 20, 4, 3)
+    solution = ej.solve(model, work_and_save.PARAMS)
     options = {
         "n": n,
         "key": 0,
@@ -41,8 +42,6 @@ def check(kernels):
     same((many["savings"], statistics(many)), (one["savings"], statistics(one)))
     assert many.to_dataframe().equals(one.to_dataframe())
     assert held(many.records) < 1.1 * held(one.records) / len(devices)
-    if kernels:
-        return
     streamed = ej.simulate(solution, **options, devices=devices, chunk=40, statistics=statistics)
     same(streamed, statistics(one))
 
@@ -63,6 +62,23 @@ def check(kernels):
     same(mean, (prices**3).sum() * np.array([1, 2]))
 
 
+def check_kernels():
+    from econjax.models import work_and_save
+
+    import econjax as ej
+
+    model, params = work_and_save.build(24, 20, 3, 3), work_and_save.PARAMS
+
+    def simulate(backend):
+        solution = dataclasses.replace(ej.solve(model, params), backend=backend)
+        return ej.simulate(solution, 400, key=0, initial={"log_wage": 0, "assets": 3}, devices=jax.devices())
+
+    text = jax.jit(lambda: simulate(ej.Pallas())).trace().lower(lowering_platforms=("cuda",)).as_text()
+    assert "mosaic_gpu" in text and "num_partitions = 2" in text
+    with pytest.raises(ej.ModelError, match="one device"):
+        jax.eval_shape(lambda: simulate(ej.Pallas(interpret=True)))
+
+
 def run(*commands):
     processes = [
         subprocess.Popen([sys.executable, __file__, *command], stderr=subprocess.PIPE, text=True)
@@ -79,7 +95,7 @@ def run(*commands):
 
 @pytest.mark.slow
 @pytest.mark.skipif(jax.__version_info__ < (0, 11, 2), reason="kernels need JAX 0.11.2")
-def test_kernels_on_two_devices():
+def test_kernels_lower_for_two_gpus():
     run(["2", "kernels"])
 
 
@@ -102,4 +118,4 @@ if __name__ == "__main__":
             coordinator_bind_address=sys.argv[2],
             cluster_detection_method="deactivate",
         )
-    check("kernels" in sys.argv)
+    check_kernels() if "kernels" in sys.argv else check()

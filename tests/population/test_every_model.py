@@ -55,7 +55,6 @@ def spread(*values):
 ON_NODES = {
     "liquid_return": 1.0,
     "illiquid_return": 1.0,
-    "deposit_cost": 0.0,
     "innovation_sd": np.log(2) * 0.095**0.5,
 }
 
