@@ -71,3 +71,8 @@ from econjax.population.panels import Panel as Panel
 from econjax.population.propensities import mpc as mpc
 from econjax.population.simulation import simulate as simulate
 from econjax.population.welfare import consumption_equivalent as consumption_equivalent
+
+# In a checkout, `models/` lies beside this package. An installed copy has it inside.
+_root = os.path.dirname(__path__[0])
+if os.path.isfile(os.path.join(_root, "models", "benchmark_life_cycle.py")):
+    __path__.append(_root)

@@ -29,7 +29,8 @@ from econjax.numerics.grids import numbers
 if TYPE_CHECKING:
     from econjax.bellman.solution import Solution
 
-_LARGEST_BATCH = 2**20
+_LARGEST_BATCH = 2**14
+"""Off a second grid, EGM builds an endogenous grid for each point, so points go in batches."""
 
 
 def evaluate(solution: "Solution", name: str, age: Any, given: Mapping[str, Any], odds: bool) -> Array:

@@ -14,6 +14,8 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array
 
+from econjax.kernels.graph import repeat
+
 _UNROLLED = 3
 FEWEST_BATCHES = 4
 """Points that would make no more batches than this are taken all at once."""
@@ -40,7 +42,7 @@ def total(term: Callable[[Array, int], Array], n: int, room: int, dtype: jnp.dty
         return functools.reduce(operator.add, (term(jnp.int32(i), room) for i in range(n)))
     # Reverse mode would otherwise keep every outcome's intermediate values.
     one = jax.checkpoint(lambda i: term(i, room), prevent_cse=False)
-    return lax.fori_loop(jnp.int32(0), jnp.int32(n), lambda i, so_far: so_far + one(i), jnp.zeros((), dtype))
+    return repeat(n, lambda i, so_far: so_far + one(i), jnp.zeros((), dtype))
 
 
 def unravel(flat: Array, shape: tuple[int, ...]) -> tuple[Array, ...]:
@@ -64,7 +66,9 @@ def search_here(
             return jnp.where(better, value, best[0]), jnp.where(better, i, best[1])
 
         n, none = math.prod(choices), (jnp.full((), -jnp.inf, dtype), jnp.int32(-1))
-        return lax.fori_loop(jnp.int32(0), jnp.int32(n), consider, none, unroll=n <= _UNROLLED)
+        if n <= _UNROLLED:
+            return functools.reduce(lambda best, i: consider(jnp.int32(i), best), range(n), none)
+        return repeat(n, consider, none)
 
     if not shape:
         return best_at(())

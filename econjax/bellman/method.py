@@ -9,13 +9,13 @@ from typing import Any
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-from jax import lax
 from jaxtyping import Array, Bool
 
 from econjax.bellman.loops import search_here, unravel
 from econjax.bellman.person import NO_CHOICE, NOT_A_NUMBER, Person, Pick
 from econjax.bellman.points import Points
 from econjax.kernels.backends import Backend
+from econjax.kernels.graph import repeat
 from econjax.kernels.search import search
 from econjax.model.inputs import Context
 from econjax.model.node import Node
@@ -82,11 +82,7 @@ class Problem:
         )
         none = Pick(jnp.full(zeros.shape, NO_CHOICE, jnp.int32), nowhere), zeros - jnp.inf, zeros != 0
         n = math.prod(self.choices)
-        pick, _, doubt = (
-            consider(jnp.int32(0), none)
-            if n == 1
-            else lax.fori_loop(jnp.int32(0), jnp.int32(n), consider, none)
-        )
+        pick, _, doubt = consider(jnp.int32(0), none) if n == 1 else repeat(n, consider, none)
         return pick, doubt
 
 

@@ -18,11 +18,28 @@ Visit = Callable[[Person, Array], Any]
 def each_choice(person: Person, pick: Pick, weight: Array, visit: Visit) -> Any:
     """`visit` under each option of the taste shocks, along a first axis."""
 
+    probabilities = pick.probabilities
+    for choice in person.node.layout.tastes:
+        probabilities = _underivable_if(probabilities, person.given()[f":scale:{choice}"] == 0)
+
     def one(option: Array | None) -> Any:
-        odds = pick.index >= 0 if pick.probabilities is None else pick.probabilities[option]
+        odds = pick.index >= 0 if probabilities is None else probabilities[option]
         return visit(person.picking(pick, option), weight * odds)
 
     return over_options(person.node, pick, one)
+
+
+@jax.custom_jvp
+def _underivable_if(probabilities: Any, sharp: Array) -> Any:
+    """`probabilities`, with a derivative of NaN where a taste scale of zero makes them jump."""
+    return probabilities
+
+
+@_underivable_if.defjvp
+def _underivable_if_jvp(primals: Any, tangents: Any) -> tuple[Array, Array]:
+    return _underivable_if(*primals), tangents[0] * jnp.where(primals[1], jnp.nan, 1).astype(
+        tangents[0].dtype
+    )
 
 
 def each_draw(person: Person, weight: Array, visit: Visit, draws: Sequence[Draw] | None = None) -> Any:

@@ -140,3 +140,19 @@ def test_an_edited_helper_is_never_served_stale(monkeypatch):
     assert ej.solve(model).evaluate("value", age=0) == 2
     monkeypatch.setitem(globals(), "SCALE", 5.0)
     assert ej.solve(model).evaluate("value", age=0) == 10
+
+
+def test_a_function_that_counts_its_calls_is_traced_for_one_solve_only():
+    calls, count = [], 0
+
+    def reward(pay):
+        nonlocal count
+        count += 1
+        calls.append(count)
+        return pay
+
+    model = ej.Model(ej.Stage(reward=reward), ages=range(2))
+    ej.solve(model, {"pay": 1})
+    before = count
+    ej.solve(model, {"pay": 2.5})
+    assert count == before > 0
