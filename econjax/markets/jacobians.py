@@ -131,7 +131,7 @@ class Jacobian(eqx.Module):
         return xarray.Dataset(arrays)
 
     def plot(self, *pairs: tuple[str, str], dates: Sequence[int] | None = None) -> "Figure":
-        """Some columns of `jacobian[variable, shock]` for each pair, or else of households' that are not zero."""
+        """Some columns for each pair of a variable and a shock, or else of the households' Jacobians."""
         import xarray
 
         matrices = {pair: self[pair] for pair in pairs} or {

@@ -67,7 +67,7 @@ def test_new_numbers_and_warm_starts_do_not_compile_again(steady, compiles):
     ej.equilibrium(GROWTH, PARAMS, start=steady)
     compiles.clear()
     other = ej.equilibrium(GROWTH, PARAMS | {"tfp": 1, "beta": 0.9})
-    assert ej.equilibrium(GROWTH, PARAMS | {"beta": 0.9}, start=other).steps == 1
+    assert ej.equilibrium(GROWTH, PARAMS | {"beta": 0.9}, start=other).steps.item() == 1
     assert not compiles
 
 

@@ -20,10 +20,15 @@ def steady():
     return ej.equilibrium(ECONOMY, PARAMS, tolerance=1e-11)
 
 
-def after(steady, **changes):
+@pytest.fixture(scope="module")
+def jacobian(steady):
+    return ej.jacobian(steady, ["payroll_tax", "population_growth"], horizon=HORIZON)
+
+
+def after(steady, jacobian, **changes):
     """Every experiment moves the same parameters, so that they share compiled code."""
     levels = {name: PARAMS[name] for name in ("payroll_tax", "population_growth")} | changes
-    return ej.transition(steady, levels, horizon=HORIZON, tolerance=1e-11)
+    return ej.transition(steady, levels, horizon=HORIZON, jacobian=jacobian, tolerance=1e-11)
 
 
 def test_the_goods_market_clears(steady):
@@ -41,12 +46,12 @@ def test_the_gradient_of_an_equilibrium():
     assert_allclose(jax.grad(outcome)(2.0), (outcome(2.0001) - outcome(1.9999)) / 2e-4, rtol=1e-5)
 
 
-def test_nothing_moves_without_a_change(steady):
-    assert_allclose(after(steady)["r"], steady["r"], atol=1e-10)
+def test_nothing_moves_without_a_change(steady, jacobian):
+    assert_allclose(after(steady, jacobian)["r"], steady["r"], atol=1e-10)
 
 
-def test_a_cohort_lives_as_one_household_would_at_the_same_prices(steady):
-    path, birth = after(steady, payroll_tax=[0.12, 0.12, 0.12, 0.05]), 1
+def test_a_cohort_lives_as_one_household_would_at_the_same_prices(steady, jacobian):
+    path, birth = after(steady, jacobian, payroll_tax=[0.12, 0.12, 0.12, 0.05]), 1
     assert abs(path.residuals["goods_market"]).max() < 1e-9
     assert_allclose(path["r"][0], steady["r"], rtol=1e-8)
     prices = {name: ej.by_age(path[name][birth : birth + AGES], 0) for name in PRICES}
@@ -64,24 +69,25 @@ def test_a_cohort_lives_as_one_household_would_at_the_same_prices(steady):
     assert len(path.welfare().plot(crra=2.0).axes) == 1
 
 
-def test_fake_news_against_brute_force(steady):
-    jacobian = ej.jacobian(steady, ["payroll_tax", "population_growth"], horizon=HORIZON)
+def test_fake_news_against_brute_force(steady, jacobian):
     for shock, date in (("payroll_tax", 3), ("payroll_tax", 11), ("population_growth", 2)):
-        up, down = (after(steady, **{shock: PARAMS[shock] + h * np.eye(13)[date]}) for h in (1e-5, -1e-5))
+        up, down = (
+            after(steady, jacobian, **{shock: PARAMS[shock] + h * np.eye(13)[date]}) for h in (1e-5, -1e-5)
+        )
         for name in ("r", "pension", "spending"):
             column = jacobian[name, shock][:, date]
             assert_allclose((up[name] - down[name]) / 2e-5, column, atol=1e-4 * abs(column).max())
 
 
-def test_longer_lives(steady):
+def test_longer_lives(steady, jacobian):
     survival = ej.by_age([1.0] * (AGES - 1) + [0.0], 0)
-    path = after(steady, survival=survival)
+    path = after(steady, jacobian, survival=survival)
     assert (
         path["retirees"][0] == pytest.approx(steady["retirees"]) and path["retirees"][-1] > steady["retirees"]
     )
     assert_allclose(path["transfer"][1:], 0, atol=1e-10)
     with pytest.raises(ej.ModelError, match="`survival` varies with age"):
-        after(steady, survival=0.99)
+        after(steady, jacobian, survival=0.99)
 
 
 def diamond():
