@@ -4,6 +4,7 @@ import functools
 import itertools
 
 import numpy as np
+import pytest
 from econjax.models import housing
 
 import econjax as ej
@@ -13,6 +14,7 @@ P = housing.parameters(AGES, n_productivity=2) | {"selling_cost": 0.02, "wage": 
 LEVELS, CHAIN = np.asarray(P["productivity_nodes"]), np.asarray(P["productivity_transition"])
 TENURES = list(itertools.product([0.0, 3.0, 5.0], [0.0, 0.4, 0.8]))
 SAVINGS, CASH = np.linspace(0, 12, 2401), np.geomspace(0.01, 20, 300)
+WANT = np.maximum(CASH[:, None] - SAVINGS, 1e-30) ** -0.8
 
 
 def after_tax(income):
@@ -28,8 +30,7 @@ def spending(age, z, record, house, loan):
         odds = CHAIN[z] if age + 1 < RETIREMENT else [1]
         living = sum(p * moving(age + 1, k, record, house, loan, assets).max(0) for k, p in enumerate(odds))
         ahead += P["survival"].values[age - AGES[0]] * (living - ahead)
-    bundle = np.maximum(CASH[:, None] - SAVINGS, 1e-30) ** 0.8 * max(house, 1.5) ** 0.2
-    return -1 / (P["discount_factor"] * ahead - 1 / bundle).max(1)
+    return -1 / (P["discount_factor"] * ahead - WANT / max(house, 1.5) ** 0.2).max(1)
 
 
 def moving(age, z, record, house, loan, assets):
@@ -48,6 +49,7 @@ def moving(age, z, record, house, loan, assets):
     return np.array(values)
 
 
+@pytest.mark.slow
 def test_values_and_homes():
     solution = ej.solve(housing.build(AGES, RETIREMENT, n_assets=200, n_records=11), P)
     assets, homes = np.array([0.0, 0.5, 1.5, 4.0]), set()

@@ -10,11 +10,10 @@ PARAMS = medical_expenses.parameters(AGES, n_persistent=2) | {"floor": 8.0}
 SAVINGS = np.linspace(0, 250, 25001)
 
 
-def search(cash, ahead):
-    """The best value and consumption at each level of cash, given the value of each level of savings."""
-    consumption = np.maximum(cash[:, None] - SAVINGS, 1e-9)
-    options = consumption ** (1 - PARAMS["risk_aversion"]) / (1 - PARAMS["risk_aversion"]) + ahead
-    return options.max(1), cash - SAVINGS[options.argmax(1)]
+def utilities(cash):
+    """The utility of what is left of each level of cash after each of `SAVINGS`."""
+    power = 1 - PARAMS["risk_aversion"]
+    return np.maximum(cash[:, None] - SAVINGS, 1e-9) ** power / power
 
 
 def savings_values():
@@ -23,10 +22,11 @@ def savings_values():
     assets, cash = p["gross_return"] * SAVINGS, np.geomspace(p["floor"], 300, 500)
     bequest = p["bequest_weight"] * (assets + p["bequest_shift"]) ** power / power
     ahead = np.broadcast_to(p["discount_factor"] * bequest, (2, 2, len(SAVINGS)))
+    now = utilities(cash)
     for k in reversed(range(len(AGES) - 1)):
         living = np.zeros(ahead.shape)
         for sick, z in np.ndindex(2, 2):
-            equivalent = (power * search(cash, ahead[sick, z])[0]) ** (1 / power)  # nearly linear in cash
+            equivalent = (power * (now + ahead[sick, z]).max(1)) ** (1 / power)  # nearly linear in cash
             for draw in (-p["transitory_sd"], p["transitory_sd"]):
                 bill = np.exp(p["log_expenses"].values[k + 1, sick] + float(p["persistent_nodes"][z]) + draw)
                 topped_up = np.maximum(assets + p["pension"] - bill, p["floor"])
@@ -42,6 +42,7 @@ def test_values_and_consumption():
     ahead, cash = savings_values(), np.array([8.0, 12, 20, 35, 60, 100, 200])
     for sick, z in np.ndindex(2, 2):
         at = {"age": AGES[0], "sick": sick, "persistent": PARAMS["persistent_nodes"][z], "cash": cash}
-        value, consumption = search(cash, ahead[sick, z])
+        options = utilities(cash) + ahead[sick, z]
+        value, consumption = options.max(1), cash - SAVINGS[options.argmax(1)]
         np.testing.assert_allclose(solution.evaluate("consume.value", **at), value, rtol=2e-4)
         np.testing.assert_allclose(solution.evaluate("consumption", **at), consumption, rtol=3e-3)
