@@ -64,8 +64,8 @@ def _first_nan(person: Person, names: set[str], in_words: Wording) -> str | None
         if np.isnan(result).any() or (name in ("reward", "value", ":objective") and result == np.inf):
             inputs = in_words({a: x for a, x in person.arguments(rule).items() if not np.ndim(x)})
             return (
-                f"{rule.label} is {'NaN' if np.isnan(result).any() else 'infinite'}, given {inputs or 'no arguments'}. "
-                "Rule that case out with `feasible`, or change the function."
+                f"{rule.label} is {'NaN' if np.isnan(result).any() else 'infinite'}, given "
+                f"{inputs or 'no arguments'}. Rule that case out with `feasible`, or change the function."
             )
     return None
 
@@ -103,5 +103,6 @@ def _after_draws(person: Person, draws: list[Draw], in_words: Wording) -> str | 
         following = Person(move.child, person.context, person.handed_to(move.child), room=person.room)
         if jnp.isnan(person.following(move, "value")):
             drawn = in_words({name: person[name] for draw in node.draws for name in draw.names})
-            return f"then in stage `{move.child.name}` {f'after {drawn}, ' if drawn else ''}{nan_culprit(following, in_words)}"
+            after = f"after {drawn}, " if drawn else ""
+            return f"then in stage `{move.child.name}`, {after}{nan_culprit(following, in_words)}"
     return None

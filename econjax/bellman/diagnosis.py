@@ -87,9 +87,9 @@ def _raise_at(
     to = "" if jnp.isnan(landed) else f" to {float(landed):.6g},"
     if below:
         raise ModelError(
-            f"In {where}: the best choice takes `{name}`{to} below its grid, where values are only extrapolated. "
-            f"Add the constraint that is missing, such as `feasible=lambda next_{name}: next_{name} >= 0`, or "
-            "extend the grid."
+            f"In {where}: the best choice takes `{name}`{to} below its grid, where values are only "
+            f"extrapolated. Add the constraint that is missing, such as `feasible=lambda next_{name}: "
+            f"next_{name} >= 0`, or extend the grid."
         )
     raise ModelError(
         f"In {where}: `{name}` moves{to} which is not one of its values. Check its law of motion."
@@ -102,13 +102,15 @@ def _not_converged(report: fixed_point.Convergence, tolerance: float, dtype: Any
         fixed_point.UNDISCOUNTED: f"The future is discounted by {discount}, survival and growth included, so "
         "values are infinite and the linear system for them is singular. It must be below 1.",
         fixed_point.ROUNDING: f"With a discount of {discount} the linear system is so badly conditioned that "
-        f"rounding in {dtype} alone gives an error of {float(report.error):.2g}. Use float64, or raise `tolerance`.",
-        fixed_point.NOT_A_NUMBER: "Values became NaN, as they do when they grow without bound. Check the discount.",
+        f"rounding in {dtype} alone gives an error of {float(report.error):.2g}. Use float64, or raise "
+        "`tolerance`.",
+        fixed_point.NOT_A_NUMBER: "Values became NaN, as they do when they grow without bound. Check the "
+        "discount.",
     }
     cause = causes.get(
         int(report.outcome),
-        "Likely causes are people so patient that they save off the top of a grid, choices that cycle between "
-        "two points, or too low a `max_steps`.",
+        "Likely causes are people so patient that they save off the top of a grid, choices that cycle "
+        "between two points, or too low a `max_steps`.",
     )
     return (
         f"The infinite horizon did not converge: the residual is {float(report.residual):.3g} after "

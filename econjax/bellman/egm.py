@@ -47,9 +47,9 @@ class EGM(Method):
     def assumption(self, node: Node) -> str:
         assert self.budget is not None
         return (
-            f"`EGM` assumes that the reward is increasing and strictly concave in `{self.budget.spent}`, and that "
-            f"more of it means less `{self.budget.saved}`, within `feasible` limits that compare numbers, but "
-            "that does not hold. Use `method=ej.Exhaustive()`"
+            f"`EGM` assumes that the reward is increasing and strictly concave in `{self.budget.spent}`, "
+            f"and that more of it means less `{self.budget.saved}`, within `feasible` limits that compare "
+            "numbers, but that does not hold. Use `method=ej.Exhaustive()`"
         )
 
     def maximise(self, problem: Problem) -> tuple[Pick, Array]:

@@ -1,9 +1,8 @@
 """Reading a solution at any state, by solving the stage again there."""
 
 import functools
-import math
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -29,7 +28,8 @@ from econjax.numerics.grids import numbers
 if TYPE_CHECKING:
     from econjax.bellman.solution import Solution
 
-_LARGEST_BATCH = 2**14
+States = dict[str, Array]
+_BATCHES = (64, 1024, 4096, 2**14)
 """Off a second grid, EGM builds an endogenous grid for each point, so points go in batches."""
 
 
@@ -79,7 +79,9 @@ def _at_traced_ages(
                     jnp.searchsorted(labels, age), segment.positions[0], segment.positions[-1]
                 )
                 read = {n: states[n][None] for n in _wanted(node, name, states)}
-                found = _evaluate(solution, k, node, name.rpartition(".")[2], odds, 1, position, read)[0][0]
+                found = _evaluate(
+                    solution, _Request(k, node, name.rpartition(".")[2], odds, 1), position, read
+                )[0][0]
                 result = jnp.where(labels[position] == age, found, result)
         return result
 
@@ -138,18 +140,14 @@ def _at_one_age(
         raise ModelError(f"`{name}` is not a choice from a set or a grid, so it has no probabilities.")
     states = {key: states[key] for key in _wanted(node, name, states)}
     # Sizes are rounded up, so that a few compiled programs serve all of them.
-    size = (
-        n
-        if traced(states)
-        else min(next(s for s in (64, 1024, 2 ** math.ceil(math.log2(n))) if s >= n), _LARGEST_BATCH)
-    )
+    size = n if traced(states) else next(size for size in _BATCHES if size >= min(n, _BATCHES[-1]))
     parts = []
     for start in range(0, n, size):
         batch = {
             key: x[np.minimum(np.arange(start, start + size), n - 1)].astype(plan.dtype)
             for key, x in states.items()
         }
-        result, valid = _evaluate(solution, k, node, bare, odds, size, position, batch)
+        result, valid = _evaluate(solution, _Request(k, node, bare, odds, size), position, batch)
         for key, known in {} if traced(valid) else valid.items():
             if not np.all(np.asarray(known)):
                 value = batch[key][np.argmin(np.asarray(known))]
@@ -172,71 +170,60 @@ def placed(node: Node, context: Context, values: Mapping[str, Array]) -> tuple[P
     return Place(exact, index), valid
 
 
-def _evaluate(
-    solution: "Solution",
-    segment: int,
-    node: Node,
-    name: str,
-    odds: bool,
-    n: int,
-    position: Any,
-    states: dict[str, Array],
-) -> tuple[Array, dict[str, Array]]:
+class _Request(NamedTuple):
+    """What is read, and for how many people. It keys the compiled code."""
+
+    segment: int
+    node: Node
+    name: str
+    odds: bool
+    n: int
+
+    @property
+    def needs_search(self) -> bool:
+        return self.odds or follows_choice(self.node, self.name)
+
+
+def _evaluate(solution: "Solution", request: _Request, position: Any, states: States) -> tuple[Array, States]:
     """The search is compiled on its own, so that every variable of a stage shares it."""
-    pick = Pick(np.zeros(n, np.int32))  # type: ignore[arg-type]
-    if odds or follows_choice(node, name):
-        free = {key: x for key, x in states.items() if key not in node.layout.tastes}
-        pick = _search(solution, segment, node, n, position, free)
-    return _read(solution, segment, node, name, odds, n, position, states, pick)
+    pick: Any = None
+    if request.needs_search:
+        free = {key: x for key, x in states.items() if key not in request.node.layout.tastes}
+        pick = _search(solution, request._replace(name="", odds=False), position, free)
+    return _read(solution, request, position, states, pick)
 
 
-@functools.partial(jax.jit, static_argnums=(1, 2, 3))
-def _search(
-    solution: "Solution", segment: int, node: Node, n: int, position: Any, states: dict[str, Array]
-) -> Pick:
-    context = Replay(solution).context(segment, position, node)
-    return choose(node, context, Points.listed(placed(node, context, states)[0], n), solution.backend)[0]
+@functools.partial(jax.jit, static_argnums=1)
+def _search(solution: "Solution", request: _Request, position: Any, states: States) -> Pick:
+    context = Replay(solution).context(request.segment, position, request.node)
+    points = Points.listed(placed(request.node, context, states)[0], request.n)
+    return choose(request.node, context, points, solution.backend)[0]
 
 
-@functools.partial(jax.jit, static_argnums=(1, 2, 3, 4, 5))
+@functools.partial(jax.jit, static_argnums=1)
 def _read(
-    solution: "Solution",
-    segment: int,
-    node: Node,
-    name: str,
-    odds: bool,
-    n: int,
-    position: Any,
-    states: dict[str, Array],
-    pick: Pick,
-) -> tuple[Array, dict[str, Array]]:
+    solution: "Solution", request: _Request, position: Any, states: States, pick: Pick
+) -> tuple[Array, States]:
+    segment, node, name, odds, n = request
     replay = Replay(solution)
-    context = replay.context(segment, position, node)
+    context, live = replay.context(segment, position, node), jnp.ones((), bool)
     place, valid = placed(node, context, states)
     taken = {choice: place.index[choice] for choice in node.layout.tastes if choice in states}
-    points = Points.listed(Points.listed(place, n).without(taken), n)
 
-    def at(place: Place, pick: Pick, taken: dict[str, Array]) -> Array:
-        if not odds and not follows_choice(node, name):
-            return variable(node, context, place, pick, name, n)
-        pick = follow(node, context, place, _restricted(node, pick, taken), jnp.ones((), bool), room_for(n))
-        if odds:
-            return probabilities(node, context, name, n, place, pick)
-        if node.layout.tastes:
-            pick = settle(node, context, place, pick, jnp.ones((), bool), room_for(n), ("value",), True)[1]
-        return variable(node, context, place, pick, name, n)
+    def at(place: Place, pick: Pick, taken: States) -> Array:
+        if request.needs_search:
+            pick = follow(node, context, place, _restricted(node, pick, taken), live, room_for(n))
+            if odds:
+                return probabilities(node, context, name, n, place, pick)
+            if node.layout.tastes:
+                pick = settle(node, context, place, pick, live, room_for(n), ("value",), True)[1]
+        return variable(node, context, place, pick, name, n) * replay.known_at(position, node, name)
 
-    result = points.map(at, pick, taken)
-    if not odds:
-        result *= replay.known_at(position, node, name)
+    result = Points.listed(Points.listed(place, n).without(taken), n).map(at, pick, taken)
     sound = functools.reduce(jnp.logical_and, valid.values(), jnp.full(n, solution.status == 0))
     result *= jnp.expand_dims(jnp.where(sound, 1, jnp.nan), range(1, result.ndim)).astype(context.plan.dtype)
-    jumps = [
-        c
-        for c in node.layout.finite
-        if name != "value" and c in upstream(node.graph, [name], node.layout.choices)
-    ]
-    return refusing_derivatives(result, solution.parameters, jumps), valid
+    reads = set() if name == "value" else upstream(node.graph, [name], node.layout.choices)
+    return refusing_derivatives(result, solution.parameters, sorted(reads & node.layout.finite.keys())), valid
 
 
 def _restricted(node: Node, pick: Pick, taken: Mapping[str, Array]) -> Pick:

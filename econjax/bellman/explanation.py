@@ -29,12 +29,13 @@ def explain(
     backend: Backend | None = None,
     dtype: DTypeLike | None = None,
 ) -> None:
-    """Print each stage's method, back end, work and memory, and the reasons. Nothing is compiled or run."""
+    """Print each stage's method, back end, work and memory, and why. Nothing is compiled or run."""
     plan, parameters = prepare(model, params, dtype)
     device = jax.local_devices()[0]
     interpolation = "smooth" if plan.smooth else "linear"
     lines = [
-        f"Device: {device.device_kind}, {in_bytes(device_memory())}. {plan.dtype}, {interpolation} interpolation."
+        f"Device: {device.device_kind}, {in_bytes(device_memory())}. {plan.dtype}, {interpolation} "
+        "interpolation."
     ]
 
     def describe(parameters: Parameters) -> None:
@@ -70,16 +71,18 @@ def _stage(node: Node, context: Context, ages: int, backend: Backend | None) -> 
         chosen, reason = select_backend(*method.scan(problem), backend)
         used = type(chosen).__name__
     sizes = " x ".join(f"{space.size:,} {name}" for name, space in node.layout.states.items())
+    work = ages * states * method.evaluations(node) * node.outcomes
+    kept, working = in_bytes(ages * stored_bytes(plan, node)), in_bytes(working_bytes(plan, node))
     lines = [
         f"  Stage `{node.name}`: {states:,} states" + f" ({sizes})" * bool(sizes),
         f"    method:   {method.describe(node)}" + f" ({why})" * bool(node.layout.choices),
         f"    back end: {used} ({reason})",
-        f"    work:     about {ages * states * method.evaluations(node) * node.outcomes:.2g} evaluations"
-        + " a step" * (not plan.ages),
-        f"    memory:   {in_bytes(ages * stored_bytes(plan, node))} kept, about {in_bytes(working_bytes(plan, node))} more while solving",
+        f"    work:     about {work:.2g} evaluations" + " a step" * (not plan.ages),
+        f"    memory:   {kept} kept, about {working} more while solving",
     ]
     for child in list(node.family())[1:]:
         lines.append(
-            f"  Stage `{child.name}`: solved where `{node.name}` lands; {method_of(child, context)[0].describe(child)}"
+            f"  Stage `{child.name}`: solved where `{node.name}` lands; "
+            f"{method_of(child, context)[0].describe(child)}"
         )
     return lines

@@ -60,7 +60,7 @@ def _steered(node: Node, move: Move, name: str) -> bool:
 
 
 def bad_landings(person: Person, pick: Pick) -> Iterator[tuple[str, bool, Bool[Array, ""], Array]]:
-    """For each watched state: its name, whether the test is for falling below, the result, and the landing."""
+    """For each test: the state, whether it is for falling below, whether it fails, and the landing."""
     node = person.node
     chooser = person.picking(
         pick, None if pick.probabilities is None else jnp.argmax(pick.probabilities).astype(jnp.int32)

@@ -60,9 +60,9 @@ def refusing_derivatives(result: Any, witness: Any, choices: Iterable[str]) -> A
     return refusing(
         result,
         witness,
-        f"This result jumps as the parameters move, because {listed(choices)} is chosen from a grid or a set, so "
-        "a derivative would miss the change. Use an `Interval`, give a `Discrete` a `taste_scale`, or use a method "
-        "without derivatives.",
+        f"This result jumps as the parameters move, because {listed(choices)} is chosen from a grid or a "
+        "set, so a derivative would miss the change. Use an `Interval`, give a `Discrete` a `taste_scale`, "
+        "or use a method without derivatives.",
     )
 
 

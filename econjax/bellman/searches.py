@@ -122,7 +122,7 @@ class Exhaustive(Method):
             exact.points.map(functools.partial(_possible, exact), tuple(peak.share for peak in peaks))
             == -jnp.inf
         )
-        # Only where the state was moved: elsewhere rounding could put the edge of `feasible` on its wrong side.
+        # Only where the state was moved: elsewhere, rounding could put an edge of `feasible` outside.
         moved = zeros != 0
         for name, values in exact.points.flat(exact.node.layout.states).values.items():
             moved |= (values != problem.points.flat([name]).values[name]).reshape(moved.shape)
@@ -175,7 +175,8 @@ class Monotone(Exhaustive):
         ):
             if name not in known:
                 raise ModelError(
-                    f"`Monotone` names `{name}`, which is not a {role} of stage `{node.name}`. {suggest(name, known)}"
+                    f"`Monotone` names `{name}`, which is not a {role} of stage `{node.name}`. "
+                    f"{suggest(name, known)}"
                 )
 
     def describe(self, node: Node) -> str:
@@ -186,8 +187,8 @@ class Monotone(Exhaustive):
 
     def assumption(self, node: Node) -> str:
         return (
-            f"`Monotone` assumes that the best `{self.choice}` never falls as `{self.state}` rises, but it does. "
-            "Use `method=ej.Exhaustive()`"
+            f"`Monotone` assumes that the best `{self.choice}` never falls as `{self.state}` rises, but it "
+            "does. Use `method=ej.Exhaustive()`"
         )
 
     def maximise(self, problem: Problem) -> tuple[Pick, Array | bool]:

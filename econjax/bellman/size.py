@@ -70,12 +70,14 @@ def refuse_if_too_large(plan: Plan, devices: int = 1) -> None:
         product = " x ".join(f"{n:,} `{name}`" for name, n in sizes.items())
         raise ModelError(
             f"The model is too large: it needs about {in_bytes(needed)} of memory, and the device has "
-            f"{in_bytes(available)} and can index {_LARGEST_INDEX:,} states. Stage `{largest.name}` has {states:,} "
-            f"states ({product}) at each of {ages} ages. Shrink the grid of `{max(sizes, key=sizes.__getitem__)}` first."
+            f"{in_bytes(available)} and can index {_LARGEST_INDEX:,} states. Stage `{largest.name}` has "
+            f"{states:,} states ({product}) at each of {ages} ages. Shrink the grid of "
+            f"`{max(sizes, key=sizes.__getitem__)}` first."
         )
     for _, node in nodes:
         if node.alternatives > _LARGEST_INDEX:
             raise ModelError(
-                f"Stage `{node.name}` is too large: it has {node.alternatives:,} combinations of choices, and the limit "
-                f"is {_LARGEST_INDEX:,}. Shrink their grids, or make the choices in separate stages."
+                f"Stage `{node.name}` is too large: it has {node.alternatives:,} combinations of choices, "
+                f"and the limit is {_LARGEST_INDEX:,}. Shrink their grids, or make the choices in separate "
+                "stages."
             )

@@ -38,7 +38,7 @@ class Axis(eqx.Module):
         return i, (x - read(self.points, i)) * read(1 / jnp.diff(self.points), i)
 
     def reached(self, x: Float[Array, ""], slack: float) -> Int[Array, ""]:
-        """The first node at or above `x`, or the last node. Passing one by `slack` of a cell does not count."""
+        """The first node that `x` does not pass by more than `slack` of a cell, or the last node."""
         x, n = lax.stop_gradient(x), len(self.points)
         if self.spacing == "any":
             cell = bisect(self.points + slack * jnp.diff(self.points, append=self.points[-1]), x)

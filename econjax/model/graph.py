@@ -28,5 +28,6 @@ def in_order(graph: Graph, where: str) -> list[str]:
     except graphlib.CycleError as error:
         cycle = " needs ".join(f"`{name.lstrip(':')}`" for name in reversed(error.args[1]))
         raise ModelError(
-            f"The functions of {where} form a cycle: {cycle}. Make one of them a state, a choice or a parameter."
+            f"The functions of {where} form a cycle: {cycle}. Make one of them a state, a choice or a "
+            "parameter."
         ) from None

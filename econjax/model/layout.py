@@ -191,8 +191,8 @@ class Layouts:
         reads = self._reads(rule)
         if variables := sorted(reads & self.variables):
             raise ModelError(
-                f"The space of {label} reads {listed(variables)}, but it may depend only on parameters and `age`. "
-                "For a choice, use an `Interval` or `feasible`. For a state's risk, use a `Lottery`."
+                f"The space of {label} reads {listed(variables)}, but it may depend only on parameters and "
+                "`age`. For a choice, use an `Interval` or `feasible`. For a state's risk, use a `Lottery`."
             )
         like = self._built(rule, {}) if rule.constant is None else rule.constant
         spaces.check_form(like, role, label, names)

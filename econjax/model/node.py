@@ -152,8 +152,8 @@ class Node:
         chain = next((s for s in (own, following) if s and isinstance(s.like, Markov)), None)
         if chain and (own is None or own.continuous or following.continuous or own.size != following.size):
             raise ModelError(
-                f"The Markov state `{name}` moves on leaving stage `{self.name}`, so it must be a state there and "
-                "in the following stage, with the same number of nodes in both."
+                f"The Markov state `{name}` moves on leaving stage `{self.name}`, so it must be a state "
+                "there and in the following stage, with the same number of nodes in both."
             )
         return chain
 
@@ -265,8 +265,9 @@ class Node:
             if early := sorted(upstream(self.graph, [key], self.looking_ahead) & drawn):
                 label = self.rules.get(key, self.rules.get(f":hi:{key}", self.rules["reward"])).label
                 raise ModelError(
-                    f"{listed(early)} is drawn after the choice, so {label} cannot read it. For a shock that is "
-                    "seen first, draw it in one stage and choose in a following stage that has no states."
+                    f"{listed(early)} is drawn after the choice, so {label} cannot read it. For a shock "
+                    "that is seen first, draw it in one stage and choose in a following stage that has no "
+                    "states."
                 )
         for k, name in enumerate(self.layout.intervals):
             if later := sorted(upstream(self.graph, self.graph[name]) & set(self.layout.intervals[k:])):

@@ -134,7 +134,8 @@ class Plan:
         variables = {name for stage in self.model.stages for name in (*stage.variables, *stage.functions)}
         if clashes := sorted(set(names) & {*variables, *dict(self.model.functions), *RESERVED}):
             raise ModelError(
-                f"{listed(clashes)} names both a parameter and a variable or function of the model. Rename one."
+                f"{listed(clashes)} names both a parameter and a variable or function of the model. Rename "
+                "one."
             )
         rules = self.model.memo["rules"]
         unread = [str(name) for name in names if name not in self.model.memo["read"]]
@@ -155,8 +156,8 @@ class Plan:
                 states = {state for target in possible for state in target.states}
                 for state in layout.stage.next.keys() - states:
                     raise ModelError(
-                        f"`next` of stage `{name}` moves `{state}`, which is not a state of the following stage. "
-                        + suggest(state, states)
+                        f"`next` of stage `{name}` moves `{state}`, which is not a state of the following "
+                        "stage. " + suggest(state, states)
                     )
         for node in self.nodes():
             self.require(node, upstream(node.graph, [*node.decisive, *self.channels[node.name]]), names)
@@ -173,7 +174,8 @@ class Plan:
             ]
         if node.selector and ":ahead" in variables and node.selector not in known:
             raise ModelError(
-                f"Stage `{node.name}` branches on `{node.selector}`. {suggest(node.selector, node.primitives)}"
+                f"Stage `{node.name}` branches on `{node.selector}`. "
+                f"{suggest(node.selector, node.primitives)}"
             )
         for rule in rules:
             for name in set(rule.arguments) - rule.optional - known:

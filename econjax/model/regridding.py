@@ -41,7 +41,7 @@ def _placed(grid: Grid, positions: np.ndarray) -> Grid:
 
 
 def regridded(model: Model, change: Callable[[Grid], Grid], state: str | None = None) -> Model:
-    """`model` with `change` made to the grid of every state, or to one state and the choices that share its grid."""
+    """`model` with `change` made to every state's grid, or to one state's and the choices that share it."""
     originals = [
         given for stage in model.stages for name, given in stage.states.items() if state in (None, name)
     ]

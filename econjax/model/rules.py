@@ -13,8 +13,9 @@ from econjax.errors import ModelError
 _REMEDIES: tuple[tuple[type[Exception], str], ...] = (
     (
         jax.errors.TracerBoolConversionError,
-        "tests a variable with Python's `if`, `and`, `or`, `not`, `min` or `max`, but it runs on all states at "
-        "once. Write `jnp.where(condition, a, b)`, `&`, `|`, `~`, `jnp.minimum` or `jnp.maximum` instead.",
+        "tests a variable with Python's `if`, `and`, `or`, `not`, `min` or `max`, but it runs on all "
+        "states at once. Write `jnp.where(condition, a, b)`, `&`, `|`, `~`, `jnp.minimum` or `jnp.maximum` "
+        "instead.",
     ),
     (
         jax.errors.TracerArrayConversionError,

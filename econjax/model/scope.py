@@ -96,8 +96,9 @@ class Scope:
                 else getattr(result, "shape", type(result).__name__)
             )
             raise ModelError(
-                f"{rule.label[0].upper()}{rule.label[1:]} must give one number, but gives {shape}. If a parameter "
-                "varies with age, pass it as `ej.by_age(values, first_age=...)`; if it is a table, index it."
+                f"{rule.label[0].upper()}{rule.label[1:]} must give one number, but gives {shape}. If a "
+                "parameter varies with age, pass it as `ej.by_age(values, first_age=...)`; if it is a "
+                "table, index it."
             )
         return result
 

@@ -99,8 +99,8 @@ def check_form(space: Any, role: str, label: str, names: int = 1) -> None:
         if len(space.probabilities.shape) != 1 or space.nodes.shape != wanted:
             raise ModelError(
                 f"The nodes of {label} have shape {space.nodes.shape} and its probabilities "
-                f"{space.probabilities.shape}. It needs one row of nodes for each probability, and one column "
-                "for each name if there are several."
+                f"{space.probabilities.shape}. It needs one row of nodes for each probability, and one "
+                "column for each name if there are several."
             )
 
 

@@ -161,7 +161,8 @@ def _refuse_if_too_large(plan: Plan) -> None:
     if size(largest) > 2**28 and size(largest) > device_memory():
         raise ModelError(
             f"The distribution is too large: moving people through stage `{largest.name}` needs about "
-            f"{in_bytes(size(largest))}. Shrink its grids, draw its shocks in separate stages, or use `simulate`."
+            f"{in_bytes(size(largest))}. Shrink its grids, draw its shocks in separate stages, or use "
+            "`simulate`."
         )
 
 
@@ -257,7 +258,7 @@ def _by_age(replay: Replay, entering: Masses) -> tuple[tuple[Masses, ...], dict[
 
 
 def _stationary(replay: Replay, newborn: Masses) -> tuple[tuple[Masses, ...], dict[Stray, Array]]:
-    """Solves m = P m + (the share who die) * newborn, with the total fixed at 1 within each permanent type."""
+    """Solves m = P m + (the share who die) * newborn, holding each permanent type's total fixed."""
     plan, segment, stage = replay.plan, replay.plan.segments[0], first_stage(replay.plan)
     passages = passages_at(replay, 0, 0)
     start = {name: jnp.zeros(plan.layouts[name].shape, plan.dtype) for name in segment.entries} | newborn

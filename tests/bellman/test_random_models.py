@@ -34,7 +34,7 @@ def draw(seed):
 
 
 def brute_force(p):
-    """Workers (assets, health, skill) may retire for good, and must at 22. Retirees keep assets and health."""
+    """Workers (assets, health, skill) may retire for good, and must by 22. Retirees have no skill."""
 
     def line(table, x):
         i = np.clip(np.searchsorted(ASSETS, x) - 1, 0, len(ASSETS) - 2)
