@@ -20,8 +20,7 @@ from econjax.bellman.smoothing import Tables, looking_ahead
 from econjax.bellman.solution import Solution
 from econjax.bellman.sweep import Solved, blank_tables, sweep, tables_of
 from econjax.markets.wiring import Group, Values
-from econjax.model.inputs import Context, Inputs
-from econjax.model.node import Node
+from econjax.model.inputs import Inputs
 from econjax.model.parameters import Parameters
 from econjax.model.plan import Plan
 from econjax.population.atoms import lineage, stage_atoms
@@ -54,15 +53,13 @@ class Cohort(Replay):
 
     def __init__(self, date: "Date", segment: int, position: Array, later: Tables, solved: dict[str, Solved]):
         self.plan, self.inputs, self.curvature = date.plan, date.inputs[-1], date.curvature
-        self.segment, self.position, self.later, self.stages = segment, position, later, solved
+        self.segment, self.position, self.tables, self.stages = segment, position, later, solved
 
     def solved(self, segment: int, position: Any) -> dict[str, Solved]:
         return self.stages
 
-    def context(self, segment: int, position: Any, node: Node) -> Context:
-        return looking_ahead(
-            node, self.inputs.at(position), tables_of(self.stages), self.later, self.curvature
-        )
+    def later(self, segment: int, position: Any) -> Tables:
+        return self.tables
 
     def sample(self, queries: Sequence[Query], within: Masses) -> tuple[list[Array], Array]:
         """The values that `queries` take in this cohort, and the mass on each."""
