@@ -116,16 +116,13 @@ def _lives(numbers: Array, world: World) -> tuple[tuple[Record, ...], dict[Stray
         )
         if not k and not replaced and start.positions is None:
             cohort, strays = join(0, cohort, jnp.asarray(0), real)
-            counts = {
-                s: jnp.zeros(periods, jnp.int32).at[0].set(x.sum(dtype=jnp.int32)) for s, x in strays.items()
-            }
+            counts = {s: jnp.pad(x.sum(dtype=jnp.int32)[None], (0, periods - 1)) for s, x in strays.items()}
         steps = jnp.array(segment.positions) if plan.ages else jnp.arange(periods)
         cohort, (record, counted) = lax.scan(functools.partial(age, k), cohort, steps)
         records.append(record)
         for stray, count in counted.items():
-            counts[stray] = (
-                counts.get(stray, jnp.zeros(periods, jnp.int32)).at[first : first + len(steps)].add(count)
-            )
+            # Padding, as a scatter into the whole array crashes the partitioner of JAX 0.11.
+            counts[stray] = counts.get(stray, 0) + jnp.pad(count, (first, periods - first - len(steps)))
     return tuple(records), {stray: count[:, None] for stray, count in counts.items()}
 
 

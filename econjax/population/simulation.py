@@ -70,10 +70,6 @@ def simulate(
     if not traced(tolerance) and not tolerance >= 0:
         raise ModelError(f"`tolerance` is a relative error of 0 or more, not {tolerance}.")
     plan, key, spread = solution.plan, as_key(key), as_devices(devices)
-    if spread and spread.count > 1 and getattr(solution.backend, "interpret", False):
-        raise ModelError(
-            "Interpreted kernels run on one device. Leave `devices` out, or solve with `ej.XLA()`."
-        )
     ages, start = _ages(plan, periods), as_start(solution, initial, max_off_grid)
     n = _people(n, start)
     size = _bytes_per_person(plan, len(ages))

@@ -75,8 +75,7 @@ def check_kernels():
 
     text = jax.jit(lambda: simulate(ej.Pallas())).trace().lower(lowering_platforms=("cuda",)).as_text()
     assert "mosaic_gpu" in text and "num_partitions = 2" in text
-    with pytest.raises(ej.ModelError, match="one device"):
-        jax.eval_shape(lambda: simulate(ej.Pallas(interpret=True)))
+    np.testing.assert_array_equal(simulate(ej.Pallas(interpret=True))["savings"], simulate(None)["savings"])
 
 
 def run(*commands):
@@ -95,7 +94,7 @@ def run(*commands):
 
 @pytest.mark.slow
 @pytest.mark.skipif(jax.__version_info__ < (0, 11, 2), reason="kernels need JAX 0.11.2")
-def test_kernels_lower_for_two_gpus():
+def test_kernels_on_two_devices():
     run(["2", "kernels"])
 
 
