@@ -1,6 +1,7 @@
 """The infinite horizon: a fixed point of one age, differentiated by the implicit function theorem."""
 
 import functools
+import math
 from typing import Any
 
 import equinox as eqx
@@ -22,6 +23,7 @@ from econjax.numerics.fixed_point import RUNNING, Convergence, Iterate, Operator
 from econjax.numerics.linear import Vector, differentiable_solve
 from econjax.numerics.tables import Table
 
+_LARGEST_DENSE_WORK = 4096
 _SLOPE_SLACK = 100
 """Slopes are differences of values, so they may be this many times less exact."""
 
@@ -61,9 +63,18 @@ def _operator(settings: Settings, parameters: Parameters) -> tuple[Operator, Any
         name: tables | {"value": Table(tables["value"].values + 1, tables["value"].slopes)}
         for name, tables in blank.items()
     }
+    reads = sum(math.prod(node.layout.shape) * node.outcomes for node in segment.nodes.values()) * (
+        16 if plan.smooth else 1
+    )
     monotone = not plan.smooth and all(node.layout.additive and not node.expectable for node in plan.nodes())
     operator = Operator(
-        step, lambda x, solved: entries(again(x, solved)), scale, ravel_pytree(marked)[0] > 0, monotone
+        step,
+        lambda x, solved: entries(again(x, solved)),
+        scale,
+        ravel_pytree(marked)[0] > 0,
+        monotone,
+        plan.smooth,
+        reads <= _LARGEST_DENSE_WORK,
     )
     return operator, again
 
@@ -135,7 +146,7 @@ def _fixed_point_jvp(primals: Any, tangents: Any, *, settings: Settings) -> tupl
     dx = (
         jnp.zeros_like(x)
         if push is None
-        else scale * differentiable_solve(apply, jnp.where(finite, push / scale, 0))
+        else scale * differentiable_solve(apply, jnp.where(finite, push / scale, 0), dense=operator.dense)
     )
     _, moved = eqx.filter_jvp(
         lambda p, x: _operator(settings, p)[1](x, solved), (parameters, x), (tangents[0], dx)

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array
 
-from econjax.numerics.linear import Vector, newton_step
+from econjax.numerics.linear import Vector, solve_linear, solve_once
 
 CONVERGED, RUNNING, OUT_OF_STEPS, UNDISCOUNTED, ROUNDING, NOT_A_NUMBER = range(6)
 
@@ -48,6 +48,9 @@ class Operator(NamedTuple):
     is_value: Vector
     monotone: bool
     """Whether Newton's method is policy iteration, which converges from anywhere."""
+    smooth: bool
+    dense: bool
+    """Whether the map is cheap enough to form its Jacobian, if that is small."""
 
 
 def begin(operator: Operator, x: Vector, plain_steps: Array | int) -> Iterate:
@@ -92,7 +95,14 @@ def advance(operator: Operator, state: Iterate, tolerance: float, max_steps: int
 
         def solve(state: tuple[Array, Vector, Vector]) -> tuple[Array, Vector, Vector]:
             first = state[0] == 0
-            x = newton_step(apply, jnp.where(first, gap, ones), jnp.where(first, accuracy, eps**0.4))
+            b, wanted = jnp.where(first, gap, ones), jnp.where(first, accuracy, eps**0.4)
+            # Grid choices make long chains of states, on which one run of BiCGStab can break down.
+            careful = operator.dense or not operator.smooth
+            x = (
+                solve_linear(apply, b, wanted, dense=operator.dense)
+                if careful
+                else solve_once(apply, b, wanted)
+            )
             return state[0] + 1, jnp.where(first, x, state[1]), x
 
         def wanted(state: tuple[Array, Vector, Vector]) -> Array:
@@ -104,6 +114,8 @@ def advance(operator: Operator, state: Iterate, tolerance: float, max_steps: int
             wanted, solve, (jnp.int32(0), jnp.zeros_like(x), jnp.zeros_like(x))
         )
         error = jnp.where(close, lifetime * residual, jnp.abs(step).max())
+        if not operator.smooth:  # a short step can still lead to choices that change much more
+            error = jnp.where(bounded, 2 * lifetime * residual, error)
         lengths = jnp.where(counted, lengths * scale, 1)
         lifetime = jnp.where(solves < 2, lifetime, jnp.where(lengths.min() > 0, lengths.max(), jnp.inf))
         outcome = jnp.select(

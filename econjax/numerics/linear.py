@@ -15,6 +15,8 @@ from jaxtyping import Array, ArrayLike, Float
 Vector = Float[Array, " n"]
 Linear = Callable[[Vector], Vector]
 LARGEST_DENSE = 256
+_MOST_ATTEMPTS = 45
+"""Together these hold enough Richardson steps for a contraction of 0.9999."""
 
 
 class _Operator(lx.FunctionLinearOperator):
@@ -58,10 +60,8 @@ def _factorise(apply: Linear, b: Vector, tolerance: ArrayLike) -> Vector:
     return jnp.where(_settled(x, b - matrix @ x, b, tolerance), x, jnp.nan)
 
 
-def newton_step(apply: Linear, b: Vector, tolerance: ArrayLike) -> Vector:
-    """The x with `apply(x) = b`, from one attempt, for a caller that checks the result and can try again."""
-    if b.size <= LARGEST_DENSE:
-        return _factorise(apply, b, tolerance)
+def solve_once(apply: Linear, b: Vector, tolerance: ArrayLike) -> Vector:
+    """The x with `apply(x) = b` from one run of BiCGStab, for a caller that checks it and can try again."""
     x, solved = _iterate(apply, b, tolerance)
     return jnp.where(solved, x, jnp.nan)
 
@@ -88,15 +88,18 @@ def solve_linear(apply: Linear, b: Vector, tolerance: ArrayLike, *, dense: bool 
             keep = (k > 0) | (left @ left < residual @ residual)
             return k + 1, jnp.where(keep, x + move, x), jnp.where(keep, left, residual)
 
-        _, x, residual = lax.while_loop(
+        _, x, left = lax.while_loop(
             lambda s: (s[0] <= 20 * attempt**2) & ~_settled(*s[1:], b, tolerance),
             improve,
             (jnp.int32(0), x, residual),
         )
-        return attempt + 1, x, residual
+        stalled = (attempt >= 8) & (_length(left) > 0.95 * _length(residual))
+        return jnp.where(stalled, _MOST_ATTEMPTS, attempt) + 1, x, left
 
     def unsettled(state: tuple[Array, Vector, Vector]) -> Array:
-        return (state[0] <= 12) & ~_settled(*state[1:], b, tolerance) & jnp.isfinite(state[2]).all()
+        return (
+            (state[0] <= _MOST_ATTEMPTS) & ~_settled(*state[1:], b, tolerance) & jnp.isfinite(state[2]).all()
+        )
 
     _, x, residual = lax.while_loop(unsettled, restart, (jnp.int32(1), jnp.zeros_like(b), b))
     return jnp.where(_settled(x, residual, b, tolerance), x, jnp.nan)

@@ -78,3 +78,34 @@ def test_the_derivative_of_a_stationary_policy(cake):
         return ej.solve(cake, {"beta": beta, "crra": 2.0}).evaluate("eaten", cake=3.0)
 
     assert jax.grad(eaten)(0.9) == pytest.approx(-1.5 / np.sqrt(0.9), rel=1e-6)
+
+
+@pytest.mark.parametrize("beta", [0.96, 0.9999])
+def test_deterministic_growth_on_a_fine_grid(beta):
+    """Brock and Mirman's model, whose policy is alpha * beta * output."""
+    grid = ej.linear_grid(0.01, 0.5, 1200)
+    stage = ej.Stage(
+        states={"capital": grid},
+        choices={"saved": grid},
+        reward=lambda capital, saved: jnp.log(capital**0.36 - saved),
+        feasible=lambda capital, saved: saved < capital**0.36,
+        next={"capital": "saved"},
+        discount="beta",
+    )
+    solved = ej.solve(ej.Model(stage), {"beta": beta}).to_xarray()
+    k, value = solved["capital"].to_numpy(), solved["value"].to_numpy()
+    consumption = k[:, None] ** 0.36 - k
+    bellman = (np.log(np.maximum(consumption, 1e-300)) + beta * value).max(1)
+    assert np.abs(bellman / value - 1).max() / (1 - beta) < 1e-9
+    np.testing.assert_allclose(solved["saved"], 0.36 * beta * k**0.36, atol=k[1] - k[0])
+
+
+def test_a_long_chain_of_states_with_a_discount_near_one():
+    stage = ej.Stage(
+        states={"x": ej.Discrete(range(700))},
+        reward="x",
+        next={"x": lambda x: (x + 1) % 700},
+        discount=0.9999,
+    )
+    expected = np.arange(700) @ 0.9999 ** np.arange(700) / (1 - 0.9999**700)
+    assert ej.solve(ej.Model(stage)).evaluate("value", x=0) == pytest.approx(expected, rel=1e-9)
