@@ -1,6 +1,7 @@
 """`python -m benchmarks [CASE ...] [--json] [--docs]` times econjax beside its peers."""
 
 import argparse
+import contextlib
 import json
 import sys
 
@@ -27,11 +28,12 @@ if options.list:
     print(*(case.name for case in cases), sep="\n")
     sys.exit()
 gpu, rows = harness.find_gpu(), []
-for case in cases:
-    rows.append(harness.run(case, gpu is not None))
-    print(report.line(rows[-1]), file=sys.stderr, flush=True)
+with contextlib.suppress(KeyboardInterrupt):  # Ctrl-C reports the rows that have finished
+    for case in cases:
+        rows.append(harness.run(case, gpu is not None))
+        print(report.line(rows[-1]), file=sys.stderr, flush=True)
 machine = report.machine(gpu)
 print(json.dumps({"machine": machine, "rows": rows}) if options.json else report.tables(rows, machine))
 if options.docs:
     report.publish(rows, machine)
-sys.exit(any(row["verdict"] == "failed" for row in rows))
+sys.exit(len(rows) < len(cases) or any(row["verdict"] == "failed" for row in rows))

@@ -87,7 +87,7 @@ HOUSEHOLDS = [
     case(
         "portfolio_choice",
         faster(3),
-        ours("households.portfolio", points=[16, 24, 32, 64]),
+        ours("households.portfolio", points=[20, 32, 64]),
         ark("portfolio_choice", points=[25, 50, 75, 100, 200], shares=11),
     ),
     case(
@@ -99,7 +99,7 @@ HOUSEHOLDS = [
     case(
         "two_asset",
         faster(2),
-        ours("households.two_assets", liquid=[20, 30], illiquid=[25, 40], refine=3),
+        ours("households.two_assets", liquid=[30, 36], illiquid=[42, 50], refine=4),
         sequence("two_asset", liquid=[35, 50, 60, 70, 100], illiquid=[50, 70, 85, 100, 140]),
     ),
     *(
@@ -159,7 +159,7 @@ ESTIMATION = [
     case(
         "coverage",
         ACCURATE,
-        ours("estimation.coverage", points=200, samples=300, people=1000),
+        ours("estimation.coverage", points=200, samples=150, people=20_000),
         warm=False,
     ),
 ]

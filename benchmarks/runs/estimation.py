@@ -88,8 +88,8 @@ def coverage(points: int, samples: int, people: int) -> Run:
         panel = ej.simulate(solution, people, key=jax.random.key(seed), initial=initial)
         data = np.asarray(panel["savings"])[observed]
         data = data[:, np.isfinite(data).all(0)]  # death is independent of wealth
-        covariance = np.cov(data) / data.shape[1]
-        fit = ej.calibrate(savings, params, free=problems.BOUNDS, targets=data.mean(1), covariance=covariance)
+        sample = {"targets": data.mean(1), "covariance": np.cov(data) / data.shape[1]}
+        fit = ej.calibrate(savings, params, free=problems.BOUNDS, weights=ej.Weights.OPTIMAL, **sample)
         gaps = {name: abs(fit.estimates[name] - params[name]) for name in problems.BOUNDS}
         return [bool(fit.converged and gaps[name] <= 1.96 * fit.standard_errors[name]) for name in gaps]
 
