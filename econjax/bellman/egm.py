@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 from collections.abc import Callable
+from typing import NamedTuple
 
 import equinox as eqx
 import jax
@@ -25,6 +26,7 @@ from econjax.numerics.peaks import Peak, attained, climb
 
 _PROBES = np.array([1e-4, 1e-3, 0.01, 0.03, 0.06, 0.1, 0.2, 0.3, 0.45, 0.6, 0.8, 1.0])
 """The shares of the range of spending at which the reward's shape is examined."""
+_Ends = tuple[Array, Array]
 
 
 class EGM(Method):
@@ -66,61 +68,14 @@ class EGM(Method):
             )
 
         spent, saved = points.map(ends)
-        constrained = problem.node.layout.intervals[0] in upstream(
-            problem.node.graph, problem.node.layout.conditions
-        )
         nodes = self._nodes(problem, saved)
         rows, row_of = _rows(problem, budget)
-        most = jnp.maximum(*spent).max()
-        least = jnp.minimum(jnp.minimum(*spent).min(), 0)
+        most, least = jnp.maximum(*spent).max(), jnp.minimum(jnp.minimum(*spent).min(), 0)
         most = jnp.where(most > least, most, least + 1)
         row_problem = dataclasses.replace(problem, room=room_for(rows.size * len(nodes)))
-        resources, price, rises, doubt = rows.map(
-            functools.partial(_endogenous_row, row_problem, budget, nodes, least, most)
-        )
-        # One more node, far below, stands for saving less than the grid holds.
-        drop = 2 * jnp.maximum(resources[..., 0] - least - price * nodes[0], 0) + price * (
-            nodes[-1] - nodes[0]
-        )
-        envelope = Envelope(
-            jnp.concatenate([(resources[..., 0] - drop)[..., None], resources], -1).reshape(rows.size, -1)
-        )
-
-        def decide(
-            place: Place, row: Array, spent: tuple[Array, Array], saved: tuple[Array, Array]
-        ) -> tuple[Peak, Array, Array]:
-            row_price, width = read(price.ravel(), row), saved[1] - saved[0]
-
-            def height(share: Array) -> Array:
-                return problem.person(place).within_bounds((share,)).height()
-
-            def cell(segment: Array) -> tuple[Array, Array]:
-                top = read(nodes, segment)
-                below = top - read(drop.ravel(), row) / row_price
-                return jnp.where(segment == 0, below, read(nodes, jnp.maximum(segment - 1, 0))), top
-
-            def share(segment: Array, along: Array) -> Array:
-                lo, hi = cell(segment)
-                more = hi - (1 - along) * (hi - lo) - saved[0]
-                # With nothing to split, the slope of the value still depends on which use would come first.
-                return jnp.where(
-                    width == 0, (more > 0) == read(rises.ravel(), row), jnp.clip(more / width, 0, 1)
-                )
-
-            segment, along = envelope.best(
-                row, spent[0] + row_price * saved[0], lambda *at: height(share(*at))
-            )
-            lo, hi = cell(jnp.maximum(segment, 1))
-            peak, top = climb(height, share(segment, along), jnp.minimum((hi - lo) / jnp.abs(width), 1))
-            doubted = read(doubt.ravel(), row) & attained(top)
-            for trial in (0.01, 0.5, 0.99) if constrained else ():  # a condition with no slope to climb
-                doubted |= (
-                    (top > -jnp.inf)
-                    & ~attained(top)
-                    & problem.person(place).within_bounds((jnp.asarray(trial, dtype),)).feasible()
-                )
-            return peak, top, doubted
-
+        grids = rows.map(functools.partial(_endogenous_row, row_problem, budget, nodes, least, most))
+        grids = jax.tree.map(lambda x: x.reshape(rows.size, *x.shape[len(rows.shape) :]), grids)
+        decide = functools.partial(_decide, problem, grids, Envelope(grids.resources))
         peak, top, doubted = points.map(decide, row_of, spent, saved)
         return (peak,), top, doubted
 
@@ -138,6 +93,51 @@ class EGM(Method):
         grid = problem.context.space(space).points
         lo, hi = jnp.minimum(*saved).min(), jnp.maximum(*saved).max()
         return lo + (grid - grid[0]) * (jnp.where(hi > lo, hi - lo, 1) / (grid[-1] - grid[0]))
+
+
+class _Row(NamedTuple):
+    """An endogenous grid: with a budget of `resources[j]`, it is best to save `savings[j]`."""
+
+    resources: Array
+    savings: Array
+    pinned: Array
+    """For a cell in which the future jumps, the share along it of its better end. Otherwise -1."""
+    price: Array
+    rises: Array
+    """Whether saving rises with the choice."""
+    doubt: Array
+
+
+def _decide(
+    problem: Problem, grids: _Row, envelope: Envelope, place: Place, row: Array, spent: _Ends, saved: _Ends
+) -> tuple[Peak, Array, Array]:
+    """One person's best choice, its height, and whether EGM's assumptions are in doubt."""
+    node, width = problem.node, saved[1] - saved[0]
+
+    def choosing(share: Array) -> Person:
+        return problem.person(place).within_bounds((share,))
+
+    def cell(segment: Array) -> _Ends:
+        return read(grids.savings, row, segment), read(grids.savings, row, segment + 1)
+
+    def share(segment: Array, along: Array) -> Array:
+        (lo, hi), pinned = cell(segment), read(grids.pinned, row, segment)
+        more = hi - (1 - jnp.where(pinned < 0, along, pinned)) * (hi - lo) - saved[0]
+        # With nothing to split, the slope of the value still depends on which use would come first.
+        return jnp.where(width == 0, (more > 0) == read(grids.rises, row), jnp.clip(more / width, 0, 1))
+
+    level = spent[0] + read(grids.price, row) * saved[0]
+    segment, along = envelope.best(row, level, lambda *at: choosing(share(*at)).height())
+    lo, hi = cell(jnp.maximum(segment, 1))
+    peak, top = climb(
+        lambda at: choosing(at).height(), share(segment, along), jnp.minimum((hi - lo) / jnp.abs(width), 1)
+    )
+    doubted = read(grids.doubt, row) & attained(top)
+    if node.layout.intervals[0] in upstream(node.graph, node.layout.conditions):
+        # A condition with no slope gives the climb no way back inside it.
+        missed = jax.vmap(lambda at: choosing(at).feasible())(jnp.array([0.01, 0.5, 0.99], top.dtype)).any()
+        doubted |= missed & (top > -jnp.inf) & ~attained(top)
+    return peak, top, doubted
 
 
 def _rows(problem: Problem, budget: Budget) -> tuple[Points, Array]:
@@ -163,11 +163,8 @@ def _rows(problem: Problem, budget: Budget) -> tuple[Points, Array]:
 
 def _endogenous_row(
     problem: Problem, budget: Budget, nodes: Array, least: Array, most: Array, place: Place
-) -> tuple[Array, Array, Array, Array]:
-    """The budget at which each node is the best saving, and the price of saving.
-
-    Also whether saving rises with the choice, and whether EGM's assumptions are in doubt.
-    """
+) -> _Row:
+    """The first-order condition, inverted at each of `nodes`."""
     choice = problem.node.layout.intervals[0]
     person = problem.person(place).given({choice: most})
 
@@ -180,12 +177,21 @@ def _endogenous_row(
     saving = response(budget.saved, choice, most)[1]
     price = -response(budget.spent, choice, most)[1] / saving
     future, slopes = jax.vmap(functools.partial(response, "continuation", budget.saved))(nodes)
-    # A jump in the future shows in its values only, so the steep cell lends its slope to its first node.
-    secants = jnp.append(jnp.diff(future) / jnp.diff(nodes), 0)
-    steep = (secants > 2 * jnp.maximum(slopes, jnp.roll(slopes, -1))) & jnp.isfinite(secants)
-    wanted = jnp.where(future > -jnp.inf, jnp.where(steep, secants, slopes), jnp.inf) / price
-    spent, concave = _inverse(lambda x: response("reward", budget.spent, x), wanted, least, most)
-    return spent + price * nodes, price, saving > 0, ~(concave & (price > 0))
+    # A jump in the future shows only in its values. The worse end of such a cell takes the cell's own
+    # slope, which folds the grid so that the better end is a candidate for every budget it could suit.
+    secants = jnp.diff(future) / jnp.diff(nodes)
+    up = jnp.isfinite(secants) & (secants > 1.05 * jnp.maximum(slopes[:-1], slopes[1:]))
+    down = (secants < 0.95 * jnp.minimum(slopes[:-1], slopes[1:])) & (future[:-1] > -jnp.inf)
+    slopes = jnp.where(future > -jnp.inf, slopes, jnp.inf)
+    slopes = jnp.where(jnp.append(up, False), jnp.append(secants, 0), slopes)
+    slopes = jnp.where(jnp.append(False, down), jnp.append(0, jnp.maximum(secants, 0)), slopes)
+    spent, concave = _inverse(lambda x: response("reward", budget.spent, x), slopes / price, least, most)
+    # One more node, far below, stands for saving less than the grid holds.
+    below = nodes[0] - 2 * jnp.maximum(spent[0] - least, 0) / price - (nodes[-1] - nodes[0])
+    savings = jnp.append(below, nodes)
+    pinned = jnp.append(-1, jnp.where(up, 1, jnp.where(down, 0, -1))).astype(nodes.dtype)
+    resources = jnp.append(spent[0], spent) + price * savings
+    return _Row(resources, savings, pinned, price, saving > 0, ~(concave & (price > 0)))
 
 
 def _inverse(

@@ -70,7 +70,7 @@ def solve(
     if plan.memo["work"] < LONG_WORK.get(jax.default_backend(), 1e12) or traced(
         parameters, tables, jnp.zeros(()) + 0
     ):
-        solution = _solve(settings, parameters, tables)
+        solution = solve_unchecked(settings, parameters, tables)
     elif plan.ages:
         solution = _assemble(settings, parameters, finite.backward_in_steps(settings, parameters), None)
     else:
@@ -115,7 +115,8 @@ def _starting_tables(plan: Plan, start: Solution) -> Tables:
 
 
 @functools.partial(jax.jit, static_argnums=0)
-def _solve(settings: Settings, parameters: Parameters, start: Tables | None) -> Solution:
+def solve_unchecked(settings: Settings, parameters: Parameters, start: Tables | None) -> Solution:
+    """The compiled solve, which reports faults only in its status."""
     if settings.plan.ages:
         return _assemble(settings, parameters, finite.backward(settings, parameters), None)
     return _assemble(settings, parameters, *infinite.stationary(settings, parameters, start))

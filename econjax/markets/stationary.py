@@ -11,7 +11,7 @@ from econjax.bellman.infinite import Settings
 from econjax.bellman.replay import Replay
 from econjax.bellman.smoothing import Tables
 from econjax.bellman.solution import Solution
-from econjax.bellman.solving import _solve
+from econjax.bellman.solving import solve_unchecked
 from econjax.bellman.sweep import blank_tables
 from econjax.markets import newton
 from econjax.markets.cohorts import Ahead, BySegment, Date, decisions_of, handed_back
@@ -68,7 +68,7 @@ def _households(
     group: Group, blank: Parameters, values: Values, start: Tables | None
 ) -> tuple[Values, Settled]:
     plan = group.plan
-    solution = _solve(settings_of(group), group.parameters(blank, values), start)
+    solution = solve_unchecked(settings_of(group), group.parameters(blank, values), start)
     # People who leave a grid stay at its end, so a trial far from the root still shows which way to go.
     people = group.distribution(solution, values)
     sizes = (1.0 + values[group.growth]) ** -jnp.arange(plan.n_ages, dtype=plan.dtype)

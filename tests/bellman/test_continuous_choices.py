@@ -95,6 +95,28 @@ def test_egm_checks_its_concavity():
     assert solution.evaluate("value", age=0, cash=2.0) == pytest.approx(6, rel=1e-4)
 
 
+@pytest.mark.parametrize("bonus", [0.4, -0.4], ids=["asset test", "reward for saving"])
+def test_egm_finds_the_top_of_a_jump(bonus):
+    def build(grid, savings):
+        stage = ej.Stage(
+            states={"assets": grid},
+            choices={"savings": savings},
+            reward=lambda consumption: jnp.log(consumption),
+            feasible=lambda consumption: consumption > 0,
+            next={"assets": "savings"},
+        )
+        functions = {
+            "cash": lambda assets, bonus: assets + 0.8 + jnp.where(assets < 2.001, bonus, 0),
+            "consumption": lambda cash, savings: cash - savings,
+        }
+        return ej.Model(stage, functions=functions, ages=range(5))
+
+    grid, assets = ej.linear_grid(0, 8, 801), np.linspace(0, 7, 29)
+    egm, search = (ej.solve(build(grid, c), {"bonus": bonus}) for c in (ej.Interval(0, "cash"), grid))
+    found, wanted = (s.evaluate("value", age=0, assets=assets) for s in (egm, search))
+    np.testing.assert_allclose(found, wanted, atol=2e-3)
+
+
 @pytest.mark.parametrize("kind", ["floor", "work"])
 def test_egm_with_a_future_that_is_not_concave_matches_a_fine_search(kind):
     def build(savings, n):
