@@ -209,7 +209,13 @@ def searched(
     return case(name, target, ours(f"grids.{function}", **method, **sizes), vmapped(peer, **sizes), gpu=True)
 
 
-LARGE = {"n_liquid": 128, "n_illiquid": 128, "n_income": 16, "n_consumption": 64, "n_deposit": 64}
+LARGE: dict[str, Any] = {
+    "n_liquid": 128,
+    "n_illiquid": 128,
+    "n_income": 16,
+    "n_consumption": 64,
+    "n_deposit": 64,
+}
 GPU = [
     searched("benchmark_life_cycle/1500", within(3), "life_cycle", "life_cycle", n_assets=1500),
     searched("benchmark_life_cycle/15000", within(190), "life_cycle", "life_cycle", n_assets=15_000),

@@ -1,5 +1,6 @@
 """Reference estimators: maximum likelihood and its standard errors."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -37,4 +38,4 @@ def visits(p: Values, at: Values) -> Values:
     return fit.estimates | _inference(fit, "hessian", "sandwich")
 
 
-SOLVERS = {"bus_engine": buses, "negative_binomial": visits}
+SOLVERS: dict[str, Callable[[Values, Values], Values]] = {"bus_engine": buses, "negative_binomial": visits}

@@ -225,7 +225,12 @@ class NelderMead(eqx.Module):
         ended = search._replace(best=best._replace(loss=lowest), status=status)
         memory = self._simplex(box, trials[k]), losses[k], True
         again = Search(
-            trials[k], best._replace(loss=losses[k]), trials[k], memory, search.steps, Status.UNFINISHED
+            trials[k],
+            best._replace(loss=losses[k]),
+            trials[k],
+            memory,
+            search.steps,
+            jnp.int32(Status.UNFINISHED),
         )
         return choose(better & (search.status != Status.UNFINISHED), again, ended)
 

@@ -33,7 +33,7 @@ class Program(eqx.Module):
 
         def lifted(atom: Any, in_call: bool) -> Any:
             """Arrays, and the numbers handed to a compiled call such as `solve`, become arguments."""
-            if not isinstance(atom, core.Literal) or not (in_call or atom.aval.shape):
+            if not isinstance(atom, core.Literal) or not (in_call or np.ndim(atom.val)):
                 return atom
             variables.append(core.Var(atom.aval))
             self.constants.append(atom.val)
