@@ -73,9 +73,9 @@ HOUSEHOLDS = [
     case(
         "buffer_stock",
         faster(3),
-        ours("households.buffer", points=[24, 36, 48, 96]),
+        ours("households.buffer", points=[24, 48, 96]),
         ark("buffer_stock", points=[24, 48, 72, 96, 128]),
-        ark("buffer_stock", "numba, cubic", points=[24, 36, 48, 96], cubic=True, numba=True),
+        ark("buffer_stock", "numba, cubic", points=48, cubic=True, numba=True),
     ),
     case(
         "buffer_stock_infinite",
@@ -93,7 +93,7 @@ HOUSEHOLDS = [
     case(
         "retirement",
         faster(2),
-        ours("households.retire", points=[32, 50, 100]),
+        ours("households.retire", points=[16, 32, 100]),
         side("dcegm", "peers.dc_egm.retirement", points=[100, 150, 200, 400]),
     ),
     case(

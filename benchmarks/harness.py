@@ -5,6 +5,7 @@ import json
 import os
 import subprocess
 import sys
+import tempfile
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -53,9 +54,16 @@ def accurate(result: Result) -> bool:
 
 
 @functools.cache
+def _scratch() -> tempfile.TemporaryDirectory[str]:
+    return tempfile.TemporaryDirectory()
+
+
+@functools.cache
 def _python(*arguments: str, on_cpu: bool) -> subprocess.CompletedProcess[str]:
     """Run Python in a fresh process, once for all the rows that share a side."""
     environment = os.environ | {"JAX_ENABLE_COMPILATION_CACHE": "false"}
+    if environment.pop("PYTHONDONTWRITEBYTECODE", None):  # or every process would compile every import
+        environment["PYTHONPYCACHEPREFIX"] = _scratch().name
     environment |= {"JAX_PLATFORMS": "cpu"} if on_cpu else {}
     command, root = [sys.executable, *arguments], Path(__file__).parents[1]
     return subprocess.run(command, cwd=root, env=environment, capture_output=True, text=True)

@@ -112,8 +112,8 @@ def plot(rows: list[Result], path: Path) -> bool:
         axes.axhline(1, color="grey", linestyle=":")
         axes.set(xlabel="warm time (ms)", ylabel="error / tolerance")
         axes.tick_params(which="minor", labelbottom=False, labelleft=False)
-        axes.set_xlim(axes.get_xlim()[0] / 3, axes.get_xlim()[1] * 3)
-        axes.legend(frameon=False)
+        axes.set_xlim(axes.get_xlim()[0] / 3, axes.get_xlim()[1] * 10)
+        axes.legend(fontsize="small", loc="upper right")
     figure.savefig(path, dpi=100)
     return True
 
