@@ -115,8 +115,8 @@ HOUSEHOLDS = [
         case(
             f"simulate/{n}",
             faster(10),
-            ours("households.simulation", points=48, people=n),
-            ark("simulation", points=96, people=n)._replace(once=n > 10**5),
+            ours("households.simulation", points=[100, 200], people=n),
+            ark("simulation", points=200, people=n)._replace(once=n > 10**5),
         )
         for n in (10**4, 10**6)
     ),
