@@ -91,7 +91,7 @@ CASES = {
         ["consumption"],
     ),
     "housing": lambda: Case(
-        housing.build(range(25, 29), 27, 100, 5),
+        housing.build(range(25, 29), 27, 400, 5),
         housing.parameters(range(25, 29)),
         {"productivity": 1.0, "record": 0.5, "house": 0.0, "loan": 0.0, "assets": spread(0.5, 2.0, 6.0)},
         ["assets"],
