@@ -66,14 +66,20 @@ class Person(Scope):
     def _mean(self, function: Callable[["Person"], Array], draws: Sequence[Draw]) -> Array:
         if not draws:
             return function(self)
-        odds = self.odds(draws[0])
+        # Independent shocks that fit the room share one axis, which vectorises better than short ones.
+        shocks = [draw.space.size for draw in draws if draw.kind == "shock" and draw.space]
+        together = len(draws) if len(shocks) == len(draws) and math.prod(shocks) <= self.room else 1
+        odds = [self.odds(draw) for draw in draws[:together]]
+        sizes = tuple(map(len, odds))
 
-        def term(outcome: Array, room: int) -> Array:
-            person = self.drawing(draws[0], outcome, odds[outcome] != 0)
+        def term(flat: Array, room: int) -> Array:
+            person, weight = self, jnp.ones((), self.context.plan.dtype)
+            for draw, each, outcome in zip(draws, odds, unravel(flat, sizes), strict=False):
+                person, weight = person.drawing(draw, outcome, each[outcome] != 0), weight * each[outcome]
             person.room = room
-            return _weigh(odds[outcome], person._mean(function, draws[1:]))
+            return _weigh(weight, person._mean(function, draws[together:]))
 
-        return total(term, len(odds), self.room, self.context.plan.dtype)
+        return total(term, math.prod(sizes), self.room, self.context.plan.dtype)
 
     def _ahead(self, name: str) -> Array:
         """The following value of one outcome, or that of the variable behind `expected_<name>`."""

@@ -29,7 +29,6 @@ OnLine = Callable[[Array, Array, Array], Array]
 """The objective at (line, state on the line, choice on the monotone axis)."""
 
 _CHECK_ALL_BELOW = 32
-_LARGEST_FAN = 24
 _GOLDEN = (math.sqrt(5) - 1) / 2
 
 
@@ -90,7 +89,8 @@ class _Lines:
 
     @property
     def passes(self) -> int:
-        return max(1, math.ceil(math.log(self.n / 2, _LARGEST_FAN)) - 1)
+        largest_fan = 8 if on_cpu() else 24  # more passes do less work, but each costs a GPU its launches
+        return max(1, math.ceil(math.log(self.n / 2, largest_fan)) - 1)
 
     @property
     def fan(self) -> int:

@@ -55,8 +55,11 @@ class Table(eqx.Module):
             jnp.where(lost, 0, self.values),
             *(s for s in self.slopes if s is not None),
         ]
-        product = jnp.tensordot(transition, jnp.stack(layers), (1, axis + 1), precision="highest")
-        mixed = jnp.unstack(jnp.moveaxis(product, 0, axis + 1))
+        if axis == self.values.ndim - 1:  # this order needs no transposes
+            mixed = tuple(jnp.matmul(layer, transition.T, precision="highest") for layer in layers)
+        else:
+            product = jnp.tensordot(transition, jnp.stack(layers), (1, axis + 1), precision="highest")
+            mixed = jnp.unstack(jnp.moveaxis(product, 0, axis + 1))
         slopes = iter(mixed[2:])
         return Table(
             jnp.where(mixed[0] > 0, -jnp.inf, mixed[1]),
