@@ -117,7 +117,7 @@ def durable_goods(p: Values, at: Values) -> Values:
     age, income, stock, cash = (
         np.array(at[name]) for name in ("age", "permanent_income", "durables", "cash")
     )
-    solution = ej.solve(durables.build(p["n_periods"], 21, 70, 110, max(16, 3 * (cash + stock).max())), p)
+    solution = ej.solve(durables.build(p["n_periods"], 15, 50, 80, max(16, 3 * (cash + stock).max())), p)
     state = {"age": age, "permanent_income": income}
     adjusts = solution.evaluate("adjust", durables=stock, cash=cash, **state)
     wealth = cash + (1 - p["adjustment_cost"]) * stock

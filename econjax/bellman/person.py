@@ -66,9 +66,11 @@ class Person(Scope):
     def _mean(self, function: Callable[["Person"], Array], draws: Sequence[Draw]) -> Array:
         if not draws:
             return function(self)
-        # Independent shocks that fit the room share one axis, which vectorises better than short ones.
+        # Independent shocks share one axis or one loop, unless only some of them fit the room. A long
+        # axis vectorises better than short ones, and one loop compiles one copy of the code.
         shocks = [draw.space.size for draw in draws if draw.kind == "shock" and draw.space]
-        together = len(draws) if len(shocks) == len(draws) and math.prod(shocks) <= self.room else 1
+        joined = len(shocks) == len(draws) and not min(shocks) <= self.room < math.prod(shocks)
+        together = len(draws) if joined else 1
         odds = [self.odds(draw) for draw in draws[:together]]
         sizes = tuple(map(len, odds))
 

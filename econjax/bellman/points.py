@@ -93,8 +93,11 @@ class Points(eqx.Module):
             *({n: spread(n, part[n]) for n in names if n in part} for part in (self.values, self.index))
         )
 
-    def map(self, function: Callable[..., Any], *arrays: Any) -> Any:
-        """`function(place, *entries)` at every point, where the arrays' first axes are the points'."""
+    def map(self, function: Callable[..., Any], *arrays: Any, light: bool = False) -> Any:
+        """`function(place, *entries)` at every point, where the arrays' first axes are the points'.
+
+        Many points go in batches that fit the cache, unless the function is too `light` to gain by it.
+        """
         fixed = self.without(self.axes)
         if not self.shape:
             return function(fixed, *arrays)
@@ -105,7 +108,7 @@ class Points(eqx.Module):
         flat = jax.tree.map(lambda x: x.reshape(self.size, *x.shape[len(self.shape) :]), arrays)
         batches = -(-self.size // batch_size())
         n = -(-self.size // batches)
-        if batches <= FEWEST_BATCHES:
+        if light or batches <= FEWEST_BATCHES:
             results = jax.vmap(one, axis_size=self.size)(self.flat(self.axes), *flat)
             return jax.tree.map(lambda x: x.reshape(*self.shape, *x.shape[1:]), results)
         rows = jnp.minimum(jnp.arange(batches * n, dtype=jnp.int32), self.size - 1).reshape(batches, n)

@@ -90,7 +90,7 @@ def advance(operator: Operator, state: Iterate, tolerance: float, max_steps: int
         # Each step is solved as finely as quadratic convergence can use, and no finer than the goal needs.
         enough = jnp.minimum(0.05 * tolerance / (lifetime * residual), 0.1)
         usable = jnp.minimum(residual, 1e-2) if operator.smooth else 0.1  # grid choices are about to change
-        accuracy = jnp.maximum(jnp.minimum(usable, 1 / lifetime), jnp.maximum(enough, eps**0.6))
+        accuracy = jnp.maximum(jnp.minimum(usable, 2.5 / lifetime), jnp.maximum(enough, eps**0.6))
 
         def solve(state: tuple[Array, Vector, Vector]) -> tuple[Array, Vector, Vector]:
             first = state[0] == 0
