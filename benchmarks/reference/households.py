@@ -1,6 +1,7 @@
 """Reference models with continuous choices, on grids that are chosen here."""
 
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import jax
@@ -134,11 +135,13 @@ def durable_goods(p: Values, at: Values) -> Values:
 def two_assets(p: Values, at: Values) -> Values:
     index, liquid, illiquid = np.array(at["states"], float).T
     income = np.array(p["income_nodes"])[index.astype(int)]
-    solution = ej.solve(two_asset.build(40, 50), p, tolerance=1e-7)
+    solution = ej.solve(two_asset.build(40, 50), p, tolerance=1e-6)
     state = {"income": income, "liquid": liquid, "illiquid": illiquid}
-    kept, cash = solution.evaluate("kept", **state), solution.evaluate("next_cash", **state)
-    consumption = solution.evaluate("consumption", income=income, illiquid=kept, cash=cash)
-    people = ej.distribution(solution, refine=4)
+    with ThreadPoolExecutor() as pool:  # both parts spend their time compiling, on one core each
+        pending = pool.submit(ej.distribution, solution, refine=4)
+        kept, cash = solution.evaluate("kept", **state), solution.evaluate("next_cash", **state)
+        consumption = solution.evaluate("consumption", income=income, illiquid=kept, cash=cash)
+    people = pending.result()
     return {f"mean_{name}": people.mean(name) for name in ("liquid", "illiquid", "consumption")} | {
         "consumption": consumption,
         "next_liquid": cash - consumption,

@@ -67,10 +67,10 @@ def solve(
     tables = None if start is None else _starting_tables(plan, start)
     settings = Settings(plan, backend, tolerance or _default_tolerance(plan), max_steps, spread)
     # Inside `jit` even a constant is traced, which tells a concrete call from one with fixed parameters.
-    if plan.memo["work"] < LONG_WORK.get(jax.default_backend(), 1e12) or traced(
-        parameters, tables, jnp.zeros(()) + 0
-    ):
+    if traced(parameters, tables, jnp.zeros((), bool)):
         solution = solve_unchecked(settings, parameters, tables)
+    elif plan.memo["work"] < LONG_WORK.get(jax.default_backend(), 1e12):
+        solution = _solve_alone(settings, parameters, tables)
     elif plan.ages:
         solution = _assemble(settings, parameters, finite.backward_in_steps(settings, parameters), None)
     else:
@@ -120,6 +120,16 @@ def solve_unchecked(settings: Settings, parameters: Parameters, start: Tables | 
     if settings.plan.ages:
         return _assemble(settings, parameters, finite.backward(settings, parameters), None)
     return _assemble(settings, parameters, *infinite.stationary(settings, parameters, start))
+
+
+# JAX 0.10's older CPU code generator compiles a third faster. Only an outermost `jit` can ask for it.
+_solve_alone = solve_unchecked
+if jax.__version_info__ < (0, 11):
+    _solve_alone = jax.jit(
+        solve_unchecked.__wrapped__,  # type: ignore[attr-defined]
+        static_argnums=0,
+        compiler_options={"xla_cpu_use_fusion_emitters": False},
+    )
 
 
 def _assemble(

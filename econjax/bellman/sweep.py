@@ -153,7 +153,9 @@ def _evaluated(node: Node, context: Context, points: Points, pick: Pick) -> tupl
         slopes, (levels, followed) = jax.jacfwd(values, has_aux=True)(states) if sloped else values([])
         return levels, slopes if sloped else {}, followed
 
-    levels, slopes, pick = points.map(at, pick, light=not context.plan.smooth and node.outcomes * n_options(node) == 1)
+    levels, slopes, pick = points.map(
+        at, pick, light=not context.plan.smooth and node.outcomes * n_options(node) == 1
+    )
     if not sloped:
         return {channel: Table(levels[channel]) for channel in channels}, pick
     tables = {}
