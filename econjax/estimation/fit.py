@@ -164,7 +164,7 @@ class MomentFit(Fit):
         return plot_moments(table, title="" if self.converged else "not converged")
 
     def _footer(self) -> str:
-        if np.isnan(self.j_p_value):
+        if np.isnan(np.asarray(self.j_p_value)):
             return ""
         return f"J({self.j_degrees_of_freedom}) = {self.j_statistic:.4g}, p = {self.j_p_value:.3g}"
 

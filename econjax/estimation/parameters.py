@@ -124,8 +124,8 @@ class FreeParameters:
         shares = np.random.default_rng(0).permuted(strata, axis=1).T
         lower, upper, size = self.box
         xp = arrays_for(self.start)
-        lower = xp.where(np.isfinite(lower), lower, self.start - size)
-        upper = xp.where(np.isfinite(upper), upper, self.start + size)
+        lower = xp.where(np.isfinite(np.asarray(lower)), lower, self.start - size)
+        upper = xp.where(np.isfinite(np.asarray(upper)), upper, self.start + size)
         return lower + shares * (upper - lower)
 
     def _vector(self, start: Mapping[str, Any]) -> Any:

@@ -96,12 +96,14 @@ def raise_unsolved(system: Stationary, data: Data, search: Newton, state: State)
 def _raise_for_households(system: Stationary, state: State, lead: str, at_root: bool) -> None:
     for group in system.wiring.groups.values():
         solution = state.groups[group.name].solutions[0]
-        if not all(np.isfinite(x).all() for x in solution.parameters.shared.values() if not x.ndim):
+        if not all(
+            np.isfinite(np.asarray(x)).all() for x in solution.parameters.shared.values() if not x.ndim
+        ):
             continue
         try:
             if solution.status:
                 raise_fault(solution, settings_of(group).tolerance)
-            if at_root or not all(np.isfinite(state.values[name]) for name in group.aggregates):
+            if at_root or not all(np.isfinite(np.asarray(state.values[name])) for name in group.aggregates):
                 group.distribution(solution, state.values)
         except UnsuitedMethod as fault:
             group.plan.model.memo.update(searched=group.plan.searched | {fault.stage}, plans={})
@@ -111,7 +113,7 @@ def _raise_for_households(system: Stationary, state: State, lead: str, at_root: 
 
 
 def _first_not_finite(order: Sequence[str], values: Values) -> str:
-    return next(name for name in order if name in values and not np.isfinite(values[name]).all())
+    return next(name for name in order if name in values and not np.isfinite(np.asarray(values[name])).all())
 
 
 def raise_pathless(
@@ -122,7 +124,7 @@ def raise_pathless(
     for name, lives in groups.items():
         group = wiring.groups[name]
         if lives.failed.any():
-            date = np.flatnonzero(lives.failed)[-1]
+            date = int(np.flatnonzero(lives.failed)[-1])
             inputs = [n for n in wiring.graph[group.key] if n in moving and values[n].ndim == 1]
             raise ModelError(
                 f"No path was found. In the last trial the problem of `{name}` fails at date {date}, where "
@@ -136,13 +138,13 @@ def raise_pathless(
                 raise ModelError(f"Among `{name}` at date {date}, {error}") from None
     sizes = np.abs([values[name] for name in wiring.conditions])
     if np.isfinite(sizes).all():
-        k, date = np.unravel_index(np.argmax(sizes), sizes.shape)
+        k, date = map(int, np.unravel_index(np.argmax(sizes), sizes.shape))
         raise ModelError(
             f"No path was found in {steps} trials. In the last, `{wiring.conditions[k]}` is off by "
             f"{sizes.max():.3g} at date {date}. Raise `max_steps`, or make a smaller change."
         )
     broken = _first_not_finite(wiring.order, values)
-    date = np.argwhere(~np.isfinite(values[broken]))[0, 0]
+    date = int(np.argwhere(~np.isfinite(np.asarray(values[broken])))[0, 0])
     raise ModelError(
         f"No path was found. In the last trial `{broken}` is not finite at date {date}. Check its inputs, or "
         "make a smaller change."

@@ -119,7 +119,7 @@ def check_numbers(space: Any, label: str) -> None:
     problem = None
     if isinstance(space, Grid):
         problem = disorder(np.asarray(space.points))
-    elif not np.isfinite(space.points if isinstance(space, Discrete) else space.nodes).all():
+    elif not np.isfinite(np.asarray(space.points if isinstance(space, Discrete) else space.nodes)).all():
         problem = "has nodes that are not finite. Check the parameters that it is built from."
     elif isinstance(space, Markov | Shock):
         problem = impropriety(
