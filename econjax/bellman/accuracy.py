@@ -21,6 +21,7 @@ from econjax.bellman.sweep import sweep
 from econjax.display.plots import plot_errors
 from econjax.display.tables import Summarised, Summary, unreadable
 from econjax.errors import ModelError, suggest
+from econjax.kernels.compiling import compiled
 from econjax.model.inputs import Context
 from econjax.model.node import Node
 from econjax.model.scope import Place
@@ -147,7 +148,7 @@ def _gaps(node: Node, context: Context, place: Place, pick: Pick, again: Pick) -
     }
 
 
-@functools.partial(jax.jit, static_argnums=1)
+@compiled(1)
 def _errors(fine: Solution, factor: int) -> dict[str, Any]:
     plan, replay = fine.plan, Replay(fine)
 

@@ -17,7 +17,8 @@ from econjax.bellman.loops import room_for
 from econjax.bellman.method import Method, Problem
 from econjax.bellman.person import Person, Pick
 from econjax.bellman.points import Points
-from econjax.kernels.axes import read
+from econjax.kernels.axes import read, read_flat
+from econjax.kernels.compiling import stored
 from econjax.model.graph import upstream
 from econjax.model.node import Node
 from econjax.model.scope import Place
@@ -118,10 +119,10 @@ def _decide(
         return problem.person(place).within_bounds((share,))
 
     def cell(segment: Array) -> _Ends:
-        return read(grids.savings, row, segment), read(grids.savings, row, segment + 1)
+        return read_flat(grids.savings, row, segment), read_flat(grids.savings, row, segment + 1)
 
     def share(segment: Array, along: Array) -> Array:
-        (lo, hi), pinned = cell(segment), read(grids.pinned, row, segment)
+        (lo, hi), pinned = cell(segment), read_flat(grids.pinned, row, segment)
         more = hi - (1 - jnp.where(pinned < 0, along, pinned)) * (hi - lo) - saved[0]
         # With nothing to split, the slope of the value still depends on which use would come first.
         return jnp.where(width == 0, (more > 0) == read(grids.rises, row), jnp.clip(more / width, 0, 1))
@@ -179,9 +180,11 @@ def _endogenous_row(
     future, slopes = jax.vmap(functools.partial(response, "continuation", budget.saved))(nodes)
     # A jump in the future shows only in its values. The worse end of such a cell takes the cell's own
     # slope, which folds the grid so that the better end is a candidate for every budget it could suit.
-    secants = jnp.diff(future) / jnp.diff(nodes)
+    future, slopes = stored((future, slopes))
+    secants = jnp.diff(future) * (1 / jnp.diff(nodes))
     up = jnp.isfinite(secants) & (secants > 1.05 * jnp.maximum(slopes[:-1], slopes[1:]))
     down = (secants < 0.95 * jnp.minimum(slopes[:-1], slopes[1:])) & (future[:-1] > -jnp.inf)
+    secants, up, down = stored((secants, up, down))
     slopes = jnp.where(future > -jnp.inf, slopes, jnp.inf)
     slopes = jnp.where(jnp.append(up, False), jnp.append(secants, 0), slopes)
     slopes = jnp.where(jnp.append(False, down), jnp.append(0, jnp.maximum(secants, 0)), slopes)

@@ -17,6 +17,7 @@ from econjax.bellman.person import NO_CHOICE, Person, Pick, follow, settle
 from econjax.bellman.points import Points
 from econjax.bellman.replay import Replay, follows_choice, over_options, variable
 from econjax.errors import ModelError, listed, suggest, traced
+from econjax.kernels.compiling import compiled
 from econjax.model.graph import upstream
 from econjax.model.inputs import Context
 from econjax.model.node import Node
@@ -193,14 +194,14 @@ def _evaluate(solution: "Solution", request: _Request, position: Any, states: St
     return _read(solution, request, position, states, pick)
 
 
-@functools.partial(jax.jit, static_argnums=1)
+@compiled(1)
 def _search(solution: "Solution", request: _Request, position: Any, states: States) -> Pick:
     context = Replay(solution).context(request.segment, position, request.node)
     points = Points.listed(placed(request.node, context, states)[0], request.n)
     return choose(request.node, context, points, solution.backend)[0]
 
 
-@functools.partial(jax.jit, static_argnums=1)
+@compiled(1)
 def _read(
     solution: "Solution", request: _Request, position: Any, states: States, pick: Pick
 ) -> tuple[Array, States]:

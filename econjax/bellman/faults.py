@@ -1,15 +1,13 @@
 """Checks on a solved stage, made on the device. `diagnosis` puts them into words."""
 
 import functools
-import itertools
 from collections.abc import Iterator
 
-import jax
 import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Bool, Int
 
-from econjax.bellman.loops import room_for
+from econjax.bellman.loops import room_for, total, unravel
 from econjax.bellman.person import Person, Pick
 from econjax.bellman.points import Points
 from econjax.model.graph import upstream
@@ -119,12 +117,13 @@ def _tests(
             else 0.5
         )
         spaces = node.layout.finite | node.layout.tastes
-        corners = jnp.array(list(itertools.product((0, 1), repeat=len(node.layout.choices))), jnp.int32)
 
-        def at_corner(ends: Array) -> Array:
+        def stays_on(corner: Array, _: int) -> Array:
+            ends = unravel(corner, (2,) * len(node.layout.choices))
             positions = {n: ends[k] * (space.size - 1) for k, (n, space) in enumerate(spaces.items())}
-            return landing(person.choosing(positions).within_bounds(tuple(ends[len(spaces) :].astype(dtype))))
+            shares = tuple(end.astype(dtype) for end in ends[len(spaces) :])
+            return (landing(person.choosing(positions).within_bounds(shares)) >= lowest).astype(dtype)
 
         landed = landing(chooser)
         fell = landed < lowest - far
-        yield name, True, fell & (jax.vmap(at_corner)(corners) >= lowest).any(), landed
+        yield name, True, fell & (total(stays_on, 2 ** len(node.layout.choices), 1, dtype) > 0), landed

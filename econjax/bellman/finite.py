@@ -11,6 +11,7 @@ from econjax.bellman.settings import Settings
 from econjax.bellman.smoothing import Tables, curvature_of
 from econjax.bellman.sweep import SEARCHED, Solved, blank_tables, sweep
 from econjax.display.progress import progress
+from econjax.kernels.compiling import compiled
 from econjax.model.inputs import Inputs
 from econjax.model.parameters import Parameters
 from econjax.model.plan import Plan, Segment
@@ -58,7 +59,7 @@ def backward(settings: Settings, parameters: Parameters) -> History:
     return history
 
 
-@functools.partial(jax.jit, static_argnums=(0, 1))
+@compiled(0, 1)
 def _one_age(
     settings: Settings,
     segment: Segment,

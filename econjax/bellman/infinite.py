@@ -1,6 +1,5 @@
 """The infinite horizon: a fixed point of one age, differentiated by the implicit function theorem."""
 
-import functools
 import math
 from typing import Any
 
@@ -16,6 +15,7 @@ from econjax.bellman.settings import Settings
 from econjax.bellman.smoothing import Tables, curvature_of
 from econjax.bellman.sweep import Solved, blank_tables, sweep
 from econjax.display.progress import progress
+from econjax.kernels.compiling import compiled
 from econjax.model.inputs import Inputs
 from econjax.model.parameters import Parameters
 from econjax.numerics import fixed_point
@@ -88,7 +88,7 @@ def _begin(settings: Settings, operator: Operator, start: Tables | None) -> Iter
     return fixed_point.begin(operator, ravel_pytree(tables)[0], plain_steps)
 
 
-@functools.partial(jax.jit, static_argnums=0)
+@compiled(0)
 def _advance(settings: Settings, parameters: Parameters, state: Iterate) -> Iterate:
     return fixed_point.advance(
         _operator(settings, parameters)[0], state, settings.tolerance, settings.max_steps
@@ -135,14 +135,10 @@ def _fixed_point_jvp(primals: Any, tangents: Any, *, settings: Settings) -> tupl
     operator, _ = _operator(settings, parameters)
     finite = jnp.isfinite(x)
     scale = lax.stop_gradient(operator.scale(jnp.where(finite, x, 0)))
-    _, slope = jax.linearize(lambda x: operator.frozen(x, solved), x)
     _, push = eqx.filter_jvp(
         lambda p: _operator(settings, p)[0].frozen(x, solved), (parameters,), (tangents[0],)
     )
-
-    def apply(v: Vector) -> Vector:
-        return v - jnp.where(finite, slope(jnp.where(finite, v * scale, 0)) / scale, 0)
-
+    apply = fixed_point.newton_matrix(operator, x, solved, finite, scale)
     dx = (
         jnp.zeros_like(x)
         if push is None

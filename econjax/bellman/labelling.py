@@ -16,6 +16,7 @@ from econjax.bellman.points import Points
 from econjax.bellman.replay import Replay, variable
 from econjax.bellman.solution import Solution
 from econjax.errors import ModelError, traced
+from econjax.kernels.compiling import compiled
 from econjax.model.graph import upstream
 from econjax.model.inputs import Inputs
 from econjax.model.node import Node
@@ -99,7 +100,7 @@ def nodes_of(solution: Solution) -> dict[str, np.ndarray]:
     return jax.device_get(_nodes(solution.plan, solution.parameters))
 
 
-@functools.partial(jax.jit, static_argnums=0)
+@compiled(0)
 def _nodes(plan: Plan, parameters: Parameters) -> dict[str, Array]:
     spaces = Inputs(plan, parameters).spaces
     return {key: space.points for key, space in spaces.items() if hasattr(space, "points")}
@@ -131,7 +132,7 @@ def _functions(plan: Plan, node: Node) -> list[str]:
     return names
 
 
-@jax.jit
+@compiled()
 def _on_grids(solution: Solution) -> Arrays:
     plan, replay = solution.plan, Replay(solution)
 

@@ -15,6 +15,7 @@ from econjax.bellman.size import refuse_if_too_large
 from econjax.bellman.solution import Solution
 from econjax.bellman.sweep import Solved, tabulate
 from econjax.kernels.backends import Backend
+from econjax.kernels.compiling import compiled
 from econjax.model.inputs import Context, Inputs
 from econjax.model.node import Node
 from econjax.model.parameters import Parameters
@@ -56,7 +57,7 @@ def refined(solution: Solution, factor: int) -> Solution:
     )
 
 
-@functools.partial(jax.jit, static_argnums=0)
+@compiled(0)
 def _refined(fine: Plan, solution: Solution) -> Solution:
     replay, inputs = Replay(solution), Inputs(fine, solution.parameters)
 

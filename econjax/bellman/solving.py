@@ -18,6 +18,7 @@ from econjax.bellman.solution import Solution
 from econjax.bellman.sweep import blank_tables
 from econjax.errors import ModelError, traced
 from econjax.kernels.backends import XLA, Backend, Pallas
+from econjax.kernels.compiling import compiled, tracing
 from econjax.model.inputs import Inputs
 from econjax.model.model import Model
 from econjax.model.parameters import Parameters
@@ -66,11 +67,8 @@ def solve(
         plan.memo["work"] = rough_work(plan) * (1 if plan.ages else 30)
     tables = None if start is None else _starting_tables(plan, start)
     settings = Settings(plan, backend, tolerance or _default_tolerance(plan), max_steps, spread)
-    # Inside `jit` even a constant is traced, which tells a concrete call from one with fixed parameters.
-    if traced(parameters, tables, jnp.zeros((), bool)):
+    if tracing(parameters, tables) or plan.memo["work"] < LONG_WORK.get(jax.default_backend(), 1e12):
         solution = solve_unchecked(settings, parameters, tables)
-    elif plan.memo["work"] < LONG_WORK.get(jax.default_backend(), 1e12):
-        solution = _solve_alone(settings, parameters, tables)
     elif plan.ages:
         solution = _assemble(settings, parameters, finite.backward_in_steps(settings, parameters), None)
     else:
@@ -114,22 +112,12 @@ def _starting_tables(plan: Plan, start: Solution) -> Tables:
     return {name: start.history[0][name].tables for name in plan.segments[0].entries}
 
 
-@functools.partial(jax.jit, static_argnums=0)
+@compiled(0)
 def solve_unchecked(settings: Settings, parameters: Parameters, start: Tables | None) -> Solution:
     """The compiled solve, which reports faults only in its status."""
     if settings.plan.ages:
         return _assemble(settings, parameters, finite.backward(settings, parameters), None)
     return _assemble(settings, parameters, *infinite.stationary(settings, parameters, start))
-
-
-# JAX 0.10's older CPU code generator compiles a third faster. Only an outermost `jit` can ask for it.
-_solve_alone = solve_unchecked
-if jax.__version_info__ < (0, 11):
-    _solve_alone = jax.jit(
-        solve_unchecked.__wrapped__,  # type: ignore[attr-defined]
-        static_argnums=0,
-        compiler_options={"xla_cpu_use_fusion_emitters": False},
-    )
 
 
 def _assemble(
@@ -147,7 +135,7 @@ def _assemble(
     )
 
 
-@functools.partial(jax.jit, static_argnums=0)
+@compiled(0)
 def _status(
     plan: Plan, parameters: Parameters, faults: list[Array], convergence: Convergence | None
 ) -> Array:

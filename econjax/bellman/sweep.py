@@ -18,6 +18,7 @@ from econjax.bellman.person import Pick, follow, n_options, settle
 from econjax.bellman.points import Points
 from econjax.bellman.smoothing import Tables, looking_ahead
 from econjax.kernels.backends import Backend
+from econjax.kernels.compiling import stored
 from econjax.model.inputs import Context
 from econjax.model.node import Node
 from econjax.model.plan import Plan, Segment
@@ -156,6 +157,7 @@ def _evaluated(node: Node, context: Context, points: Points, pick: Pick) -> tupl
     levels, slopes, pick = points.map(
         at, pick, light=not context.plan.smooth and node.outcomes * n_options(node) == 1
     )
+    levels, slopes = stored((levels, slopes)) if sloped else (levels, slopes)
     if not sloped:
         return {channel: Table(levels[channel]) for channel in channels}, pick
     tables = {}

@@ -23,6 +23,7 @@ from econjax.estimation.programs import Program
 from econjax.estimation.status import Status
 from econjax.estimation.targets import Targets
 from econjax.estimation.weights import Square, Weights, weight_root
+from econjax.kernels.compiling import compiled
 
 Moments = Float[Array, " moments"]
 
@@ -144,7 +145,7 @@ class _Distance(eqx.Module):
         return Evaluation(loss, 2 * residuals @ slopes, 2 * slopes.T @ slopes, loss, jacobian)
 
 
-@jax.jit
+@compiled()
 def _inference(
     minimum: Minimum,
     box: Box,

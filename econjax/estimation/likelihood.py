@@ -17,6 +17,7 @@ from econjax.estimation.methods import Differentiate, Evaluation, Method, Nelder
 from econjax.estimation.minimiser import Minimiser, Minimum, detached
 from econjax.estimation.parameters import Bounds, Box, FreeParameters, Starts, Vector, arrays_for
 from econjax.estimation.programs import Program
+from econjax.kernels.compiling import compiled
 
 Terms = Float[Array, " observations"]
 
@@ -114,7 +115,7 @@ class _Likelihood(eqx.Module):
         return Evaluation(loss, gradient, hessian, jnp.ones_like(loss), jnp.zeros((0, len(point))))
 
 
-@jax.jit(static_argnums=0)
+@compiled(0)
 def _inference(
     method: Method,
     likelihood: _Likelihood,

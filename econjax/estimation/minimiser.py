@@ -27,6 +27,7 @@ from econjax.estimation.methods import (
 )
 from econjax.estimation.parameters import Box, FreeParameters, Vector, arrays_for
 from econjax.estimation.status import Status
+from econjax.kernels.compiling import compiled, tracing
 
 SECONDS_BETWEEN_SAVES = 2.0
 
@@ -59,8 +60,7 @@ class Minimiser:
         inputs: Any,
     ) -> None:
         self.box, self.method, self.may_switch = free.box, _as_method(method), method is None
-        # Inside `jax.jit` even constants become tracers.
-        self.on_device = traced(starts, problem, inputs, free.params, jax.device_put(0.0))
+        self.on_device = tracing(starts, problem, inputs, free.params)
         if path is not None and self.on_device:
             raise ModelError("A traced fit cannot write a checkpoint. Call it outside jit, vmap and grad.")
         search = {"free parameters": free.labels, "bounds": free.box[:2], "starts": starts}
@@ -155,17 +155,17 @@ def _each(function: Callable[[Search], Search], searches: Search) -> Search:
     return jax.tree.map(lambda a: a[None], function(jax.tree.map(lambda a: a[0], searches)))
 
 
-@jax.jit(static_argnums=0)
+@compiled(0)
 def _begin(method: Method, objective: Objective, box: Box, starts: Array) -> Search:
     return jax.vmap(partial(method.begin, objective, box))(starts)
 
 
-@jax.jit(static_argnums=0)
+@compiled(0)
 def _step(method: Method, objective: Objective, box: Box, searches: Search) -> Search:
     return _each(lambda s: choose(_running(method, s), method.step(objective, box, s), s), searches)
 
 
-@jax.jit(static_argnums=0)
+@compiled(0)
 def _review(method: NelderMead, objective: Objective, box: Box, searches: Search) -> Search:
     return _each(lambda s: choose(True, method.review(objective, box, s), s), searches)
 

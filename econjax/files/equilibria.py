@@ -1,9 +1,7 @@
 """An equilibrium in a file: its variables, and each group's solution and distribution."""
 
-import functools
 import json
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
@@ -14,6 +12,7 @@ from econjax.files.archive import Groups, inside, under
 from econjax.files.identity import OtherModel
 from econjax.files.parameters import as_given, read_parameters, write_parameters
 from econjax.files.solutions import TRUSTED, adopt_searches, read_masses, read_stages, write_stages
+from econjax.kernels.compiling import compiled
 from econjax.markets.cohorts import BySegment
 from econjax.markets.economy import Economy
 from econjax.markets.equilibria import Equilibrium
@@ -82,7 +81,7 @@ def _households(groups: Groups, group: Group, numbers: Numbers) -> tuple[tuple[S
     return solutions, read_masses(parts[-1], group.plans[-1])
 
 
-@functools.partial(jax.jit, static_argnums=0)
+@compiled(0)
 def _state(
     wiring: Wiring,
     numbers: Numbers,

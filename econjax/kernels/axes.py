@@ -13,6 +13,11 @@ def read(table: ArrayLike, *index: Any) -> Array:
     return jnp.asarray(table).at[index].get(mode="promise_in_bounds", wrap_negative_indices=False)
 
 
+def read_flat(table: Array, row: Array, column: Array) -> Array:
+    """`table[row, column]` by a single index, which spares XLA from first stacking the two."""
+    return read(table.ravel(), row * table.shape[1] + column)
+
+
 class Axis(eqx.Module):
     """Ascending points, with the formula that placed them if there is one.
 

@@ -5,6 +5,7 @@ from jax import lax
 from jaxtyping import Array
 
 from econjax.bellman.solution import Solution
+from econjax.kernels.compiling import compiled
 from econjax.markets.cohorts import Ahead, BySegment, Date, decisions_of
 from econjax.population.distributions import Distribution
 from econjax.population.queries import Query
@@ -35,7 +36,7 @@ class CrossSection(Distribution):
         return like._replace(values=values, weights=weights)
 
 
-@jax.jit
+@compiled()
 def cross_section(date: Date, ahead: Ahead, survivors: BySegment, status: Array) -> CrossSection:
     """Solve one date again, and take its people through it."""
     decisions = date.decide(ahead)

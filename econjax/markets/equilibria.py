@@ -16,6 +16,7 @@ from econjax.bellman.solution import Solution
 from econjax.display import paths
 from econjax.display.provenance import note_population
 from econjax.errors import ModelError, suggest, traced
+from econjax.kernels.compiling import compiled
 from econjax.markets.economy import Economy, require_square
 from econjax.markets.failures import raise_unsolved
 from econjax.markets.results import Result
@@ -163,7 +164,7 @@ def _start(system: Stationary, start: Any) -> tuple[dict[str, Any], dict[str, An
 _begin = jax.jit(Stationary.begin, static_argnums=(0, 4))
 
 
-@jax.jit(static_argnums=0)
+@compiled(0)
 def _verdict(system: Stationary, outcome: Array, state: State) -> tuple[Array, Values]:
     strayed = jnp.array([False, *(group.status != 0 for group in state.groups.values())]).any()
     status = jnp.where((outcome == SOLVED) & strayed, STRAYED, outcome)

@@ -12,6 +12,7 @@ from jaxtyping import Array, ArrayLike, Int
 
 from econjax.display.paths import plot_curves
 from econjax.errors import ModelError, listed, suggest, traced
+from econjax.kernels.compiling import compiled
 from econjax.markets.equilibria import Equilibrium
 from econjax.markets.fake_news import Matrix
 from econjax.markets.linearisation import linearised, raise_singular, require_paths
@@ -168,7 +169,7 @@ def jacobian(steady: Equilibrium, shocks: Sequence[str] | str = (), *, horizon: 
     return result
 
 
-@jax.jit(static_argnums=(1, 2))
+@compiled(1, 2)
 def _jacobian(steady: Equilibrium, shocks: tuple[str, ...], horizon: int) -> Jacobian:
     wiring, n = steady.wiring, len(steady.wiring.unknowns)
     wanted = [name for name in (*wiring.variables, *wiring.markets, *shocks) if not steady[name].ndim]
@@ -184,7 +185,7 @@ def _jacobian(steady: Equilibrium, shocks: tuple[str, ...], horizon: int) -> Jac
     return Jacobian(wiring, shocks, general, partial, linear.inverse, status)
 
 
-@jax.jit
+@compiled()
 def _response(jacobian: Jacobian, impulses: Values, limit: float) -> tuple[Paths, Values, Values]:
     padded = {name: jnp.pad(x.ravel(), (0, jacobian.horizon - x.size)) for name, x in impulses.items()}
     values = {

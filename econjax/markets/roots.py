@@ -1,5 +1,6 @@
 """What stationary states and paths share: running a search for a root, and differentiating the root."""
 
+import functools
 from collections.abc import Callable
 from typing import Any, Protocol
 
@@ -10,7 +11,7 @@ from jax import lax
 from jaxtyping import Array
 
 from econjax.display.progress import progress
-from econjax.errors import traced
+from econjax.kernels.compiling import compiled, tracing
 
 SOLVED, RUNNING, NO_ROOT, JUMP, SINGULAR, OUT_OF_STEPS, FAILED, STRAYED, UNSETTLED = range(9)
 """The `status` of a result. `FAILED` means that the equations or the households could not be evaluated."""
@@ -46,7 +47,7 @@ class System(Protocol):
         """The change in x that moves the residuals by `b`, and what it does to the results."""
 
 
-@jax.jit(static_argnums=0)
+@compiled(0)
 def _advance(system: System, search: Any, data: Any) -> tuple[Any, Any]:
     return system.advance(search, data)
 
@@ -61,11 +62,12 @@ def find_root(system: System, search: Any, data: Any) -> tuple[Any, Any]:
 
 @eqx.filter_custom_jvp
 def _root(data: Any, search: Any, *, system: System) -> tuple[Array, Any, Any]:
-    if traced(data, search, jnp.zeros(()) + 0):  # inside `jit` even a constant is traced
-        blank = jax.tree.map(jnp.zeros_like, _advance.eval_shape(system, search, data)[1])
+    if tracing(data, search):
+        advance = functools.partial(_advance, system)
+        blank = jax.tree.map(jnp.zeros_like, jax.eval_shape(advance, search, data)[1])
         search, results = lax.while_loop(
             lambda state: state[0].outcome == RUNNING,
-            lambda state: _advance(system, state[0], data),
+            lambda state: advance(state[0], data),
             (search, blank),
         )
         return search.trial, search, results
@@ -85,7 +87,7 @@ def _root_jvp(primals: Any, tangents: Any, *, system: System) -> tuple[Any, Any]
     return (root, search, results), (shift, jax.tree.map(lambda _: None, search), moved)
 
 
-@jax.jit(static_argnums=0)
+@compiled(0)
 def _implicit(
     system: System, root: Array, search: Any, moving: Any, fixed: Any, push: Any
 ) -> tuple[Array, Any]:

@@ -12,6 +12,7 @@ from jaxtyping import Array, Int
 from econjax.bellman.diagnosis import UnsuitedMethod
 from econjax.display.provenance import note_population
 from econjax.errors import ModelError, suggest, traced
+from econjax.kernels.compiling import compiled
 from econjax.markets import anderson
 from econjax.markets.cross_sections import cross_section
 from econjax.markets.equilibria import Equilibrium, solve_stationary
@@ -175,19 +176,19 @@ def _final(steady: Equilibrium, numbers: Numbers, tolerance: float | None) -> Eq
     raise ModelError(f"The last levels in `changes` hold for ever, but their equilibrium failed. {reason}")
 
 
-@jax.jit(static_argnums=1)
+@compiled(1)
 def _inverse(steady: Equilibrium, horizon: int) -> tuple[Array, Array]:
     linear = linearised(steady, (), steady.wiring.conditions, horizon)
     return linear.inverse, linear.singular
 
 
-@jax.jit(static_argnums=0)
+@compiled(0)
 def _begin(system: Foresight, final: Equilibrium, inverse: Array, max_steps: int) -> anderson.Anderson:
     levels = jnp.stack([final[name] for name in system.wiring.unknowns])
     return anderson.begin(jnp.repeat(levels, system.horizon), inverse, max_steps)
 
 
-@jax.jit(static_argnums=0)
+@compiled(0)
 def _verdict(
     system: Foresight,
     data: Experiment,

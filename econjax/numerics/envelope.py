@@ -10,9 +10,9 @@ from collections.abc import Callable
 import equinox as eqx
 import jax.numpy as jnp
 from jax import lax
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Bool, Float, Int
 
-from econjax.kernels.axes import read
+from econjax.kernels.axes import read_flat
 
 
 class Envelope(eqx.Module):
@@ -23,6 +23,7 @@ class Envelope(eqx.Module):
     lowest_to_come: Float[Array, "rows nodes"]
     next_rise: Int[Array, "rows nodes"]
     next_fall: Int[Array, "rows nodes"]
+    folds: Bool[Array, ""]
 
     def __init__(self, resources: Float[Array, "rows nodes"]):
         n = resources.shape[1]
@@ -41,7 +42,8 @@ class Envelope(eqx.Module):
             later = jnp.where(position + shift < n, jnp.roll(lowest, -shift, axis=-1), lowest)
             return jnp.minimum(lowest, later), 2 * shift
 
-        shift = jnp.where(rises[:, :-1].all(), n, 1)
+        self.folds = ~rises[:, :-1].all()
+        shift = jnp.where(self.folds, 1, n)
         lowest, _ = lax.while_loop(lambda state: state[1] < n, double, (jnp.stack(sources), shift))
         self.resources = resources
         self.highest_so_far, self.lowest_to_come = -lowest[0, :, ::-1], lowest[1]
@@ -54,29 +56,32 @@ class Envelope(eqx.Module):
         def last_below(table: Array, lo: Array, hi: Array) -> Array:
             def halve(k: Array, i: Array) -> Array:
                 trial = jnp.minimum(i + (jnp.int32(1 << top.bit_length() >> 1) >> k.astype(jnp.int32)), hi)
-                return jnp.where(read(table, row, trial) <= level, trial, i)
+                return jnp.where(read_flat(table, row, trial) <= level, trial, i)
 
             return lax.fori_loop(0, top.bit_length(), halve, lo)
 
         def share(segment: Array) -> Array:
-            lo, hi = read(self.resources, row, segment), read(self.resources, row, segment + 1)
+            lo, hi = read_flat(self.resources, row, segment), read_flat(self.resources, row, segment + 1)
             along = jnp.where(hi > lo, (level - lo) / (hi - lo), 1)
             return jnp.clip(along, 0, jnp.where(segment == top, jnp.inf, 1))
 
         def compare(state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
             start, best, highest = state
-            end = read(self.next_fall, row, start)
+            end = read_flat(self.next_fall, row, start)
             segment = last_below(self.resources, start, jnp.maximum(end - 1, start))
             found = height(segment, share(segment))
             better = found > highest
-            following = read(self.next_rise, row, jnp.maximum(end, start + 1))
+            following = read_flat(self.next_rise, row, jnp.maximum(end, start + 1))
             return following, jnp.where(better, segment, best), jnp.where(better, found, highest)
 
         first = last_below(self.highest_so_far, jnp.int32(0), jnp.int32(top))
-        folded = read(self.lowest_to_come, row, first + 1) <= level
 
         def more(state: tuple[Array, Array, Array]) -> Array:
-            return folded & (state[0] <= top) & (read(self.lowest_to_come, row, state[0]) <= level)
+            folded = read_flat(self.lowest_to_come, row, first + 1) <= level
+            return folded & (state[0] <= top) & (read_flat(self.lowest_to_come, row, state[0]) <= level)
 
-        _, best, _ = lax.while_loop(more, compare, (first, first, jnp.full_like(level, -jnp.inf)))
+        def highest() -> Array:
+            return lax.while_loop(more, compare, (first, first, jnp.full_like(level, -jnp.inf)))[1]
+
+        best = lax.cond(self.folds, highest, lambda: first)
         return best, share(best)

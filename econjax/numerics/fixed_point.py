@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array
 
-from econjax.numerics.linear import Vector, solve_linear, solve_once
+from econjax.numerics.linear import Linear, Vector, solve_linear, solve_once
 
 CONVERGED, RUNNING, OUT_OF_STEPS, UNDISCOUNTED, ROUNDING, NOT_A_NUMBER = range(6)
 
@@ -61,6 +61,12 @@ def begin(operator: Operator, x: Vector, plain_steps: Array | int) -> Iterate:
     return Iterate(x, by_products, report, x, unknown, jnp.int32(plain_steps), jnp.int32(8))
 
 
+def newton_matrix(operator: Operator, x: Vector, by_products: Any, finite: Array, scale: Vector) -> Linear:
+    """I - T'(x) on the `finite` entries, in units of `scale`."""
+    _, slope = jax.linearize(lambda x: operator.frozen(x, by_products), x)
+    return lambda v: v - jnp.where(finite, slope(jnp.where(finite, v * scale, 0)) * (1 / scale), 0)
+
+
 def advance(operator: Operator, state: Iterate, tolerance: float, max_steps: int) -> Iterate:
     """One step. A Newton step's length is the error of `x`, and stopping rests on that."""
     x, eps = state.x, jnp.finfo(state.x.dtype).eps
@@ -74,11 +80,7 @@ def advance(operator: Operator, state: Iterate, tolerance: float, max_steps: int
     misstep = after_newton & (broken | ~steady | (residual > state.bar))
 
     def newton() -> tuple[Vector, Array, Array, Array]:
-        _, slope = jax.linearize(lambda x: operator.frozen(x, by_products), x)
-
-        def apply(v: Vector) -> Vector:
-            return v - jnp.where(finite, slope(jnp.where(finite, v * scale, 0)) * (1 / scale), 0)
-
+        apply = newton_matrix(operator, x, by_products, finite, scale)
         counted = finite & operator.is_value
         ones = jnp.where(counted, 1 / scale, 0)
         handed = 1 - apply(ones) * scale

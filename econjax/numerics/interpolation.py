@@ -1,6 +1,5 @@
 """Interpolation of a table on a rectangular grid."""
 
-import functools
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -15,6 +14,7 @@ from jaxtyping import Array, ArrayLike, Float
 from econjax.errors import ModelError, traced
 from econjax.kernels.axes import Axis, read
 from econjax.kernels.backends import Backend
+from econjax.kernels.compiling import compiled
 from econjax.kernels.multilinear import mix, mix_infinite, multilinear
 from econjax.kernels.search import tabulate
 from econjax.kernels.tracing import MAX_ELEMENTS
@@ -194,7 +194,7 @@ def _as_axis(grid: Any, k: int, shape: tuple[int, ...]) -> Axis:
     return Axis(points, "even" if np.abs(known - even).max() <= 1e-12 * (even[1] - even[0]) else "any")
 
 
-@functools.partial(jax.jit, static_argnums=(0, 1, 2))
+@compiled(0, 1, 2)
 def _interpolate(
     method: Linear | Cubic,
     backend: Backend | None,

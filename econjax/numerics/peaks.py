@@ -11,6 +11,8 @@ from jax import lax
 from jax.typing import DTypeLike
 from jaxtyping import Array, Float, Int
 
+from econjax.kernels.compiling import stored
+
 HELD, SMOOTH, EDGE, NOTCH = range(4)
 """A peak is held at a bound, has a zero slope, sits on a kink or a constraint, or tops a jump."""
 
@@ -42,10 +44,8 @@ class _Probe(NamedTuple):
 class _Climb(NamedTuple):
     near: _Probe  # the last point from which the way is still uphill
     far: _Probe  # the first point known to be past the peak, or NaN
-    last: _Probe
     trial: Array
-    radius: Array
-    strides: tuple[Array, Array]
+    reach: Array  # the longest next step
     kind: Array  # -1 until the peak is found
     steps: Array
 
@@ -53,66 +53,43 @@ class _Climb(NamedTuple):
 def climb(height: Callable[[Array], Array], start: Array, radius: Array) -> tuple[Peak, Array]:
     """The peak of `height` uphill from `start`, and its height.
 
-    Secant steps on the slope stay within `radius`, which doubles, until they bracket the peak. Inside
-    the bracket they give way to bisection when they are slow, so kinks and jumps are found too.
+    Newton steps stay within `radius`, which doubles, until they bracket the peak. Inside the bracket they
+    give way to bisection when they are slow, so kinks and jumps are found too.
     """
-    eps = float(jnp.finfo(start.dtype).eps)
+    eps, one = float(jnp.finfo(start.dtype).eps), jnp.ones_like(start)
 
     def step(state: _Climb) -> _Climb:
-        first = state.steps == 0
-        new = _Probe(
-            state.trial, *lax.optimization_barrier(jax.jvp(height, (state.trial,), (jnp.ones_like(start),)))
-        )
-        inward = jnp.where(new.at < 0.5, jnp.inf, -jnp.inf)
-        new = new._replace(slope=jnp.where(jnp.isnan(new.slope), inward, new.slope))
-        near, last = state.near, state.last
-        way = jnp.sign(jnp.where(first, new.slope, near.slope))
-        bend = (new.slope - last.slope) / (new.at - last.at)
-        slack = eps**0.6 * (jnp.abs(near.height) + jnp.where(attained(new.height), jnp.abs(bend), 0))
-        passed = ~first & ((new.slope * way <= 0) | ~(new.height >= near.height - jnp.fmin(slack, 1 / eps)))
-        passed = lax.optimization_barrier(passed)
+        at, near, first = state.trial, state.near, state.steps == 0
+        (level, slope), (_, bend) = jax.jvp(lambda x: jax.jvp(height, (x,), (one,)), (at,), (one,))
+        level, slope, bend = stored((level, slope, bend))
+        slope = jnp.where(jnp.isnan(slope), jnp.where(at < 0.5, jnp.inf, -jnp.inf), slope)
+        concave = (bend < 0) & (bend > -jnp.inf) & attained(level)
+        newton = stored(jnp.where(concave, -slope / bend, jnp.nan))
+        root, way = at + newton, jnp.where(jnp.where(first, slope, at - near.at) < 0, -one, one)
+
+        slack = eps**0.6 * (jnp.abs(near.height) + jnp.where(concave, -bend, 0))
+        fell = ~first & ~(level >= near.height - jnp.minimum(slack, 1 / eps))
+        # The error left by a Newton step is of the order of its square.
+        short = jnp.abs(newton) <= eps**0.36 * jnp.maximum(jnp.minimum(at, 1 - at), eps**0.375)
+        flat = (slope == 0) & (at > 0) & (at < 1)
+        found = ~fell & ((short & (root >= 0) & (root <= 1)) | flat)
+        found, passed = stored((found, ~found & ~first & (fell | (slope * way <= 0))))
+        new = _Probe(at, level, slope)
         near, far = _either(passed, near, new), _either(passed, new, state.far)
 
-        root = new.at - new.slope / bend
-        concave = (bend < 0) & jnp.isfinite(bend) & attained(new.height) & attained(last.height)
-        scale = jnp.maximum(jnp.minimum(new.at, 1 - new.at), eps**0.375)
-        stride, miss = jnp.abs(new.at - last.at), jnp.minimum(jnp.abs(root - new.at), jnp.abs(root - last.at))
-        found = (
-            concave
-            & (miss <= jnp.minimum(eps**0.44 * scale, stride / 100))
-            & (stride <= 30 * eps**0.25 * scale)
-        )
-        found &= (root >= 0) & (root <= 1)
-
-        ahead = concave & ((root - near.at) * way > 0)
-        inside = ahead & ((far.at - root) * way > 0) & (jnp.abs(root - new.at) < state.strides[0] / 2)
-        reach = jnp.where(ahead, jnp.minimum(jnp.abs(root - near.at), state.radius), state.radius)
-        reach = jnp.where(first, eps**0.25 * scale, reach)
-        bracketed = ~jnp.isnan(far.at)
-        trial = jnp.where(
-            bracketed, jnp.where(inside, root, (near.at + far.at) / 2), jnp.clip(near.at + way * reach, 0, 1)
-        )
-        held = (~bracketed & (trial == near.at)) | ~(near.height > -jnp.inf)
+        bracketed, stride = ~jnp.isnan(far.at), jnp.abs(newton)
+        inside = ((root - near.at) * (far.at - root) > 0) & (stride < state.reach)
+        onward = jnp.clip(at + way * jnp.where(stride < state.reach, stride, state.reach), 0, 1)
+        trial = jnp.where(bracketed, jnp.where(inside, root, (near.at + far.at) / 2), onward)
+        trial = stored(jnp.where(found, jnp.where(flat, at, root), trial))
+        held = (~bracketed & ((trial == at) | (slope == 0))) | ~(near.height > -jnp.inf)
         closed = (jnp.abs(far.at - near.at) <= eps**0.7) | (state.steps >= 200)
-        level = (new.slope == 0) & (new.height >= near.height) & (new.at > 0) & (new.at < 1)
-        kind = jnp.where(found | level, SMOOTH, jnp.where(held, HELD, jnp.where(closed, EDGE, -1)))
-        kind = lax.optimization_barrier(kind)
-        return _Climb(
-            near,
-            far,
-            new,
-            jnp.where(level, new.at, jnp.where(found, root, trial)),
-            jnp.where(reach >= state.radius, 2 * state.radius, state.radius),
-            (state.strides[1], jnp.where(bracketed, jnp.abs(trial - new.at), 2)),
-            kind.astype(jnp.int8),
-            state.steps + 1,
-        )
+        kind = jnp.where(found, SMOOTH, jnp.where(held, HELD, jnp.where(closed, EDGE, -1)))
+        reach = jnp.where(bracketed, 0.9 * jnp.abs(trial - at), 2 * state.reach)
+        return _Climb(near, far, trial, reach, kind.astype(jnp.int32), state.steps + 1)
 
-    zero = jnp.zeros_like(start)
-    unknown = _Probe(zero + jnp.nan, zero + jnp.nan, zero + jnp.nan)
-    begin = _Climb(
-        unknown, unknown, unknown, start, zero + radius, (zero + 2, zero + 2), jnp.int8(-1), jnp.int32(0)
-    )
+    unknown = _Probe(*[one * jnp.nan] * 3)
+    begin = _Climb(unknown, unknown, start, one * radius, jnp.int32(-1), jnp.int32(0))
     end = lax.while_loop(lambda state: state.kind < 0, step, begin)
     best = _either((end.kind == EDGE) & (end.far.height > end.near.height), end.far, end.near)
     both = attained(end.near.height) & attained(end.far.height)
@@ -120,10 +97,9 @@ def climb(height: Callable[[Array], Array], start: Array, radius: Array) -> tupl
     notch = both & (jnp.abs(end.near.height - end.far.height) > eps**0.5 * steep)
     cliff = ~jnp.isfinite(end.far.height + end.far.slope + end.near.slope)
     kind = jnp.where(end.kind == EDGE, jnp.where(cliff, HELD, jnp.where(notch, NOTCH, EDGE)), end.kind)
-    smooth = end.kind == SMOOTH
     gap = jnp.where(kind == EDGE, end.near.at + end.far.at - 2 * best.at, 0)
-    top = jnp.where(smooth, jnp.fmax(end.last.height, best.height), best.height)
-    return Peak(jnp.where(smooth, end.trial, best.at), gap, kind.astype(jnp.int8)), top
+    share = jnp.where(end.kind == SMOOTH, end.trial, best.at)
+    return stored((Peak(share, gap, kind.astype(jnp.int8)), best.height))
 
 
 def _either(condition: Array, yes: _Probe, no: _Probe) -> _Probe:

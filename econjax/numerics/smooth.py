@@ -104,7 +104,7 @@ class SmoothTable(eqx.Module):
                 if axis is not None and sloped:  # this is zero, but it carries the slope
                     offsets[k] = at.value - read(axis.points, at.index)
 
-        def add_corner(corner: Array | int, so_far: tuple[Array, Array]) -> tuple[Array, Array]:
+        def add_corner(corner: Array | int, so_far: _Blend) -> _Blend:
             ends = {k: cell.end(corner >> j & 1) for j, (k, cell) in enumerate(cells.items())}
             flat = sum((end.node * self.strides[k] for k, end in ends.items()), base)
             # Without the barrier, XLA would find the cell again for each number that it reads.
@@ -118,21 +118,34 @@ class SmoothTable(eqx.Module):
             gone = (y <= 0) | doomed(cubic[0])
             z = lax.optimization_barrier(box_cox(jnp.where(gone, 1, y), self.power))
             value = _polynomial(cubic, z) * (1 + sum(end.bend for end in ends.values()))
+            slopes = {k: _polynomial(numbers(7 + 4 * self.lesser.index(k), 4), z) for k in offsets | ends}
             for k, reach in (offsets | {k: end.reach for k, end in ends.items()}).items():
-                value += _polynomial(numbers(7 + 4 * self.lesser.index(k), 4), z) * reach
-            weight = math.prod(end.weight for end in ends.values())
-            return so_far[0] + weight * jnp.where(gone, 0, value), so_far[1] | (
-                gone & (weight > rounding(x.dtype))
-            )
+                value += slopes[k] * reach
+            weight, edges = math.prod(end.weight for end in ends.values()), {}
+            for k, (outer, inner) in so_far.edges.items():
+                slope = jnp.where(gone, 0, slopes[k]) * math.prod(ends[j].weight for j in ends if j != k)
+                edges[k] = outer + ends[k].weight * slope, inner + (1 - ends[k].weight) * slope
+            lost = gone & (weight > rounding(x.dtype))
+            return _Blend(so_far.value + weight * jnp.where(gone, 0, value), so_far.lost | lost, edges)
 
-        so_far, corners = (jnp.zeros_like(x), jnp.zeros((), bool)), 2 ** len(cells)
+        zero, corners = jnp.zeros_like(x), 2 ** len(cells)
+        blend = _Blend(zero, jnp.zeros((), bool), dict.fromkeys(cells, (zero, zero)))
         if corners > 2:  # a loop, because compile time grows with every copy of a corner's code
-            so_far = repeat(corners, jax.checkpoint(add_corner, prevent_cse=False), so_far)
+            blend = repeat(corners, jax.checkpoint(add_corner, prevent_cse=False), blend)
         else:
             for corner in range(corners):
-                so_far = add_corner(corner, so_far)
-        total, lost = so_far
-        return jnp.where(lost, doom(x.dtype), total)
+                blend = add_corner(corner, blend)
+        value = sum((cells[k].onward(*slopes) for k, slopes in blend.edges.items()), blend.value)
+        return jnp.where(blend.lost, doom(x.dtype), value)
+
+
+class _Blend(NamedTuple):
+    """A sum over the corners around a point."""
+
+    value: Array
+    lost: Array
+    edges: dict[int, tuple[Array, Array]]
+    """For a point past the end of a lesser axis, the slopes along it at the last node and the one before."""
 
 
 def _polynomial(c: Sequence[Array], z: Array) -> Array:
@@ -166,8 +179,17 @@ class _Cell(NamedTuple):
 
     def end(self, upper: Array | int) -> _End:
         away = jnp.where(upper, 1 - self.t, self.t)
-        reach = self.beyond + jnp.where(upper, -self.width, self.width) * away * (1 - away)
+        reach = jnp.where(upper, -self.width, self.width) * away * (1 - away)
         return _End(self.node + upper, 1 - away, away * (1 - 2 * away), reach)
+
+    def onward(self, outer: Array, inner: Array) -> Array:
+        """The gain from going past the grid, with a slope that keeps falling as it did over the last cell.
+
+        A straight line would make moving wealth out there look convex, and so give choices false peaks.
+        """
+        falls = (outer * inner > 0) & (jnp.abs(inner) > jnp.abs(outer))
+        ratio = jnp.where(falls, inner, 1) / jnp.where(falls, outer, 1)
+        return outer * self.beyond / (1 + (ratio - 1) * (jnp.abs(self.beyond) * (0.5 / self.width)))
 
 
 class _MainCells:
@@ -242,12 +264,18 @@ def _differences(values: Array, alive: Array, points: Array, axis: int) -> Array
 
 def with_finite_slopes(table: Table, nodes: Sequence[Array]) -> Table:
     """`table` with slopes of zero where it has no value, and differences where a slope does not exist."""
-    alive = ~doomed(table.values)
-    values = lax.stop_gradient(jnp.where(alive, table.values, 0))
+    values, nodes = lax.stop_gradient((table.values, nodes))
+    alive = ~doomed(values)
 
     def mend(k: int, slope: Array | None) -> Array | None:
         if slope is None:
             return None
-        return jnp.where(alive & jnp.isfinite(slope), slope, _differences(values, alive, nodes[k], k))
+        exists = alive & jnp.isfinite(slope)
+        instead = lax.cond(
+            (exists == alive).all(),
+            lambda: jnp.zeros_like(values),
+            lambda: _differences(jnp.where(alive, values, 0), alive, nodes[k], k),
+        )
+        return jnp.where(exists, slope, instead)
 
     return Table(table.values, tuple(mend(k, slope) for k, slope in enumerate(table.slopes)))

@@ -8,6 +8,7 @@ import dataclasses
 from collections.abc import Sequence
 
 import equinox as eqx
+import jax
 import jax.numpy as jnp
 from jax import lax
 from jax.typing import DTypeLike
@@ -48,23 +49,19 @@ class Table(eqx.Module):
 
     def expected(self, axis: int, transition: Float[Array, "today tomorrow"]) -> "Table":
         """The expectation over a Markov state, as a table on today's value of that state."""
-
         lost = jnp.isinf(self.values)
-        layers = [
-            lost.astype(transition.dtype),
-            jnp.where(lost, 0, self.values),
-            *(s for s in self.slopes if s is not None),
-        ]
-        if axis == self.values.ndim - 1:  # this order needs no transposes
-            mixed = tuple(jnp.matmul(layer, transition.T, precision="highest") for layer in layers)
-        else:
-            product = jnp.tensordot(transition, jnp.stack(layers), (1, axis + 1), precision="highest")
-            mixed = jnp.unstack(jnp.moveaxis(product, 0, axis + 1))
-        slopes = iter(mixed[2:])
-        return Table(
-            jnp.where(mixed[0] > 0, -jnp.inf, mixed[1]),
-            tuple(s if s is None else next(slopes) for s in self.slopes),
+        values, reached, slopes = jax.tree.map(
+            lambda x: mixed(transition, x, axis),
+            (jnp.where(lost, 0, self.values), lost.astype(transition.dtype), self.slopes),
         )
+        return Table(jnp.where(reached > 0, -jnp.inf, values), slopes)
+
+
+def mixed(matrix: Float[Array, "new old"], x: Array, axis: int) -> Array:
+    """`matrix` applied along one axis of `x`."""
+    if axis == x.ndim - 1:  # this order needs no transposes
+        return jnp.matmul(x, matrix.T, precision="highest")
+    return jnp.moveaxis(jnp.tensordot(matrix, x, (1, axis), precision="highest"), 0, axis)
 
 
 def locate(axis: Axis, x: Array) -> tuple[Array, Array]:

@@ -1,8 +1,30 @@
 """Power utility, and the Box-Cox transform that joins it to the logarithm."""
 
+from collections.abc import Callable
+from typing import Any
+
 import jax
 import jax.numpy as jnp
+from jax.custom_derivatives import SymbolicZero
 from jaxtyping import Array, ArrayLike
+
+_Curve = Callable[[Array, Array], Array]
+
+
+def _antiderivative(plain: _Curve) -> _Curve:
+    """Tells autodiff that the slope in x is x**(power - 1), which spares it both branches of the formula."""
+
+    def tangent(primals: Any, tangents: Any) -> tuple[Array, Array]:
+        (x, power), (dx, dp), changes = primals, tangents, []
+        if not isinstance(dx, SymbolicZero):
+            changes.append(jnp.exp((power - 1) * jnp.log(x)) * dx)
+        if not isinstance(dp, SymbolicZero):
+            changes.append(jax.jvp(lambda p: plain(x, p), (power,), (jnp.ones_like(power),))[1] * dp)
+        return curve(x, power), sum(changes[1:], changes[0])
+
+    curve = jax.custom_jvp(plain)
+    curve.defjvp(tangent, symbolic_zeros=True)
+    return curve
 
 
 @jax.jit
@@ -16,10 +38,15 @@ def crra(consumption: ArrayLike, risk_aversion: ArrayLike) -> Array:
     -0.5
     """
     power = 1.0 - jnp.asarray(risk_aversion)
-    limits = jnp.finfo(jnp.result_type(consumption, power))
-    is_log = jnp.abs(power) < 1e-6
+    dtype = jnp.result_type(consumption, power)
     # Where utility is finite at zero, a vanishing offset keeps its derivatives finite too.
-    log = jnp.log(consumption + jnp.where(power >= 1e-6, limits.tiny ** (1 / 3), 0))
+    offset = jnp.where(power >= 1e-6, jnp.finfo(dtype).tiny ** (1 / 3), 0)
+    return _utility((consumption + offset).astype(dtype), power.astype(dtype))
+
+
+@_antiderivative
+def _utility(consumption: Array, power: Array) -> Array:
+    log, is_log = jnp.log(consumption), jnp.abs(power) < 1e-6
     safe = jnp.where(is_log, 1, power)
     # A sum, not log * (1 + ...), which compilers turn into a fused multiply-add that is NaN at -inf.
     near_log = log + power / 2 * jnp.maximum(log, -1e3) ** 2
@@ -27,6 +54,7 @@ def crra(consumption: ArrayLike, risk_aversion: ArrayLike) -> Array:
     return jnp.where(is_log, near_log, jnp.exp(safe * log) * (1 / safe))
 
 
+@_antiderivative
 def box_cox(x: Array, power: Array) -> Array:
     """(x**power - 1) / power for x > 0, smooth through power = 0, where it is log(x)."""
     log = jnp.log(x)

@@ -1,6 +1,5 @@
 """`aggregate`: weighted sums of many values over many scenarios, without holding what lies between."""
 
-import functools
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -11,12 +10,13 @@ from jaxtyping import Array, Float
 
 from econjax.errors import ModelError, listed, suggest, traced
 from econjax.kernels.backends import on_cpu
+from econjax.kernels.compiling import compiled, tracing
 from econjax.model.freshness import Fingerprint
 from econjax.model.graph import in_order, upstream
 from econjax.model.rules import named_rules
 from econjax.numerics.devices import Devices, as_devices, keep_split, split_over
 from econjax.numerics.grids import numbers
-from econjax.population.chunks import Chunks, tracing
+from econjax.population.chunks import Chunks
 
 
 class _Wiring:
@@ -159,7 +159,7 @@ def _chunk_size(
     return max(1, (2**21 if on_cpu() else 2**27) // max(size, 1))
 
 
-@functools.partial(jax.jit, static_argnums=(0, 1))
+@compiled(0, 1)
 def _totals(
     wiring: _Wiring,
     devices: Devices | None,
@@ -183,7 +183,7 @@ def _totals(
     return None, keep_split(devices, (total, failures), None)
 
 
-@functools.partial(jax.jit, static_argnums=1)
+@compiled(1)
 def _trimmed(totals: Array, n: int) -> Array:
     return totals[:n]
 

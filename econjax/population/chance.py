@@ -13,7 +13,7 @@ from jaxtyping import Array, Bool, Float, Int, UInt32
 from econjax.bellman.names import refusing
 from econjax.errors import ModelError
 from econjax.kernels.axes import read
-from econjax.kernels.backends import on_cpu
+from econjax.kernels.compiling import stored
 
 _RANGE = 2**30
 _COMPARED = 10
@@ -73,11 +73,6 @@ class Luck(NamedTuple):
 
 def _threshold(probability: Array) -> Array:
     return (lax.stop_gradient(probability) * _RANGE + 0.5).astype(np.int32)
-
-
-def stored(tree: Any) -> Any:
-    """`tree`, computed once. On a CPU, XLA would otherwise repeat the work in each loop that reads it."""
-    return lax.optimization_barrier(tree) if on_cpu() else tree
 
 
 def _count(holds: Callable[[Any], Array], n: int, shape: tuple[int, ...]) -> Array:

@@ -9,7 +9,8 @@ import numpy as np
 from jax import lax
 
 from econjax.display.progress import progress
-from econjax.errors import ModelError, traced
+from econjax.errors import ModelError
+from econjax.kernels.compiling import tracing
 from econjax.numerics.devices import Devices, keep_split, split_over
 
 MOST_ROWS = 2**31 - 2**24
@@ -70,11 +71,6 @@ class Chunks(NamedTuple):
                 so_far = _gather_in_place(self, axis, so_far, part, np.int32(step))
                 bar.update()
         return so_far
-
-
-def tracing(inputs: Any) -> bool:
-    """Whether `inputs` are traced, or this runs inside `jit`, where even a constant is."""
-    return traced(inputs, jnp.zeros(()) + 0)
 
 
 def _blank(chunks: Chunks, axis: int, part: Any) -> Any:

@@ -14,6 +14,7 @@ from econjax.bellman.replay import Replay
 from econjax.bellman.solution import Solution
 from econjax.errors import listed
 from econjax.kernels.backends import Backend
+from econjax.kernels.compiling import compiled
 from econjax.model.inputs import Context
 from econjax.model.node import Node
 from econjax.model.scope import Place
@@ -57,7 +58,7 @@ class _Life(Walk):
         return decision
 
 
-@functools.partial(jax.jit, static_argnums=0)
+@compiled(0)
 def live(
     devices: Devices | None, world: World, numbers: Int[Array, " people"]
 ) -> tuple[tuple[tuple[Record, ...], Array], dict[Stray, Array]]:

@@ -21,6 +21,7 @@ from econjax.bellman.solution import Solution
 from econjax.display.provenance import note_population
 from econjax.display.tables import Summarised, Summary
 from econjax.errors import ModelError, traced
+from econjax.kernels.compiling import compiled
 from econjax.model.inputs import Context, Inputs
 from econjax.model.node import Node
 from econjax.model.plan import Plan
@@ -217,7 +218,7 @@ def passages_at(replay: Replay, segment: int, position: Any) -> dict[str, Passag
     }
 
 
-@jax.jit
+@compiled()
 def _distribution(
     solution: Solution, initial: Initial, limit: float
 ) -> tuple[tuple[Masses, ...], dict[Stray, Array], Array]:

@@ -18,7 +18,7 @@ from econjax.model.inputs import Context
 from econjax.model.node import Move, Node
 from econjax.model.plan import Plan, Segment
 from econjax.model.scope import Place
-from econjax.numerics.tables import Coordinate, locate
+from econjax.numerics.tables import Coordinate, locate, mixed
 from econjax.population.outcomes import each_choice, each_draw, enter_child
 from econjax.population.strays import Stray, at_last_point, off_the_grid
 
@@ -47,7 +47,7 @@ class Flow(eqx.Module):
         )
         arrived = arrived.reshape(shape)
         for axis, chain in self.chains.items():
-            arrived = jnp.moveaxis(jnp.tensordot(chain, arrived, (0, axis), precision="highest"), 0, axis)
+            arrived = mixed(chain.T, arrived, axis)
         return arrived
 
 

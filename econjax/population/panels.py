@@ -17,6 +17,7 @@ from econjax.bellman.points import Points
 from econjax.bellman.replay import Replay
 from econjax.bellman.solution import Solution
 from econjax.display.tables import Summarised, Summary
+from econjax.kernels.compiling import compiled
 from econjax.model.graph import upstream
 from econjax.model.inputs import Context
 from econjax.model.node import Node
@@ -135,7 +136,7 @@ class Panel(Summarised, Histories):
         return keep_split(self.devices, jnp.where(self.status == 0, result, jnp.nan), None)
 
 
-@functools.partial(jax.jit, static_argnums=1)
+@compiled(1)
 def _columns(panel: Panel, queries: tuple[Query, ...]) -> list[Array]:
     columns = panel._read([(query,) for query in queries])
     masked = [jnp.where(who & (panel.status == 0), x, jnp.nan)[:, : panel.n] for x, who in columns]

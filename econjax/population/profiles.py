@@ -2,13 +2,13 @@
 
 from typing import TYPE_CHECKING, Any
 
-import jax.numpy as jnp
 import numpy as np
 
 from econjax.bellman.smoothing import main_axis
 from econjax.display.plots import plot_histogram, plot_profile
 from econjax.display.tables import Summary, span, spread, unusable
-from econjax.errors import ModelError, traced
+from econjax.errors import ModelError
+from econjax.kernels.compiling import tracing
 from econjax.model.description import horizon
 from econjax.model.plan import Plan
 from econjax.numerics.grids import numbers
@@ -27,7 +27,7 @@ def summary(people: "Population", title: str) -> Summary:
     """The mean of every state, at a few ages."""
     plan = people.solution.plan
     title = f"{title} with {horizon(plan.model)}"
-    if reason := unusable(people) or "traced" * traced(jnp.zeros(()) + 0):
+    if reason := unusable(people) or "traced" * tracing():
         return Summary(f"{title} ({reason})")
     states = dict.fromkeys(name for layout in plan.layouts.values() for name in layout.states)
     shown = spread(range(len(people.ages or [0])))

@@ -4,7 +4,6 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
@@ -16,6 +15,7 @@ from econjax.bellman.solution import Solution
 from econjax.display.provenance import note_population
 from econjax.errors import ModelError, traced
 from econjax.kernels.backends import on_cpu
+from econjax.kernels.compiling import compiled
 from econjax.model.inputs import Inputs
 from econjax.model.plan import Plan
 from econjax.numerics.devices import as_devices
@@ -138,7 +138,7 @@ def _refuse_if_too_large(chunks: Chunks, size: int) -> None:
         )
 
 
-@functools.partial(jax.jit, static_argnums=3)
+@compiled(3)
 def _tables(solution: Solution, key: Any, tolerance: float, periods: int) -> tuple[Any, Array]:
     return policies(solution, tolerance), seeds(key, periods)
 
@@ -179,7 +179,7 @@ def _streamed(
     return statistics(streaming.Streamed(solution, ages, answer))
 
 
-@jax.jit
+@compiled()
 def _status(solution: Solution, start: Start, counts: dict[Stray, Array], limit: float) -> tuple[Array, Any]:
     plan = solution.plan
     shares = sampled_shares({s: x for s, x in counts.items() if s != LIVING}, counts[LIVING], limit)

@@ -1,7 +1,6 @@
 """The statistics that distributions and panels share."""
 
 import abc
-import functools
 from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any, NamedTuple, TypedDict, Unpack
 
@@ -13,6 +12,7 @@ from jaxtyping import Array, ArrayLike, Float
 
 from econjax.bellman.solution import Solution
 from econjax.errors import ModelError, suggest, traced
+from econjax.kernels.compiling import compiled
 from econjax.model.inputs import Inputs
 from econjax.model.plan import Plan
 from econjax.model.spaces import Space, matches
@@ -253,7 +253,7 @@ def finite_space(plan: Plan, name: str) -> Space:
     return known[bare]
 
 
-@functools.partial(jax.jit, static_argnums=1)
+@compiled(1)
 def _answer(people: Population, request: Request, extra: tuple[Array, ...]) -> Array:
     return people._trusted(people._statistic(request, extra))
 

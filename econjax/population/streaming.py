@@ -5,7 +5,6 @@ stands in for the people, and the usual statistics are taken of it.
 """
 
 import dataclasses
-import functools
 import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -19,6 +18,7 @@ from jaxtyping import Array, Float
 
 from econjax.bellman.solution import Solution
 from econjax.errors import ModelError
+from econjax.kernels.compiling import compiled
 from econjax.numerics.devices import keep_split, split_over
 from econjax.population import measures
 from econjax.population.panels import Panel
@@ -105,7 +105,7 @@ Scale = Float[Array, "2 variables ages 1"]
 """A centre and a unit for each variable, which keep sums of squares accurate and place the bins."""
 
 
-@functools.partial(jax.jit, static_argnums=1)
+@compiled(1)
 def scales(panel: Panel, tallies: tuple[Tally, ...]) -> list[Scale]:
     """The mean and deviation among a panel's first people, or over all ages where an age has no spread."""
     records, numbers = jax.tree.map(lambda x: x[:, :PILOT], (panel.records, panel.numbers))
@@ -131,7 +131,7 @@ def scales(panel: Panel, tallies: tuple[Tally, ...]) -> list[Scale]:
     return keep_split(panel.devices, found, None)
 
 
-@functools.partial(jax.jit, static_argnums=1)
+@compiled(1)
 def sums(panel: Panel, tallies: tuple[Tally, ...], scales: list[Scale]) -> list[list[Array]]:
     """For each tally, its sums by age and cell: of the weight, and of the weight times each `_term`."""
 
@@ -203,7 +203,7 @@ def _root(x: Array) -> Array:
     return jnp.where(x <= 0, 0, jnp.sqrt(jnp.where(x <= 0, 1, x)))
 
 
-@functools.partial(jax.jit, static_argnums=1)
+@compiled(1)
 def answer(
     solution: Solution, request: Request, extra: tuple[Array, ...], scale: Scale, sums: list[Array]
 ) -> Array:

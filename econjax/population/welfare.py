@@ -1,11 +1,9 @@
 """The welfare difference between two solutions, in consumption equivalents."""
 
 import dataclasses
-import functools
 from collections.abc import Mapping
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 import optimistix as optx
 from jaxtyping import Array, Float
@@ -13,6 +11,7 @@ from jaxtyping import Array, Float
 from econjax.bellman.solution import Solution
 from econjax.bellman.solving import solve
 from econjax.errors import ModelError, suggest, traced
+from econjax.kernels.compiling import compiled
 from econjax.model import spaces
 from econjax.model.graph import upstream
 from econjax.model.inputs import Inputs
@@ -121,7 +120,7 @@ def _value_at_birth(solution: Solution, initial: Initial) -> Array:
     return jnp.where(sound, (odds * jnp.where(odds == 0, 0, value)).sum(), jnp.nan)
 
 
-@functools.partial(jax.jit, static_argnums=0)
+@compiled(0)
 def _equivalent(model: Model, baseline: Solution, reform: Solution, before: Initial, after: Initial) -> Array:
     plan = baseline.plan
 

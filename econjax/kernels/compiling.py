@@ -1,0 +1,52 @@
+"""How XLA is asked to compile."""
+
+import functools
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
+
+import jax
+from jax import lax
+from jax.extend.core import get_opaque_trace_state
+
+from econjax.errors import traced
+from econjax.kernels.backends import on_cpu
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+# XLA stops at 256 bits unless asked, and a CPU without wider vectors ignores the request.
+_OPTIONS: dict[str, Any] = {"xla_cpu_prefer_vector_width": 512}
+if jax.__version_info__ < (0, 11):  # there the older code generator compiles a third faster
+    _OPTIONS["xla_cpu_use_fusion_emitters"] = False
+
+with jax.ensure_compile_time_eval():
+    _PLAIN = get_opaque_trace_state()
+
+
+def _transformed() -> bool:
+    return get_opaque_trace_state() != _PLAIN
+
+
+def tracing(*inputs: Any) -> bool:
+    """Whether `inputs` are traced, or this runs inside `jit`, where even a constant is."""
+    return _transformed() and traced(inputs, jax.device_put(0.0))
+
+
+def compiled(*static: int) -> Callable[[Function], Function]:
+    """`jax.jit` with the `static` arguments, and with options that only an outermost `jit` may take."""
+
+    def decorate(function: Function) -> Function:
+        inner = jax.jit(function, static_argnums=static)
+        outermost = jax.jit(function, static_argnums=static, compiler_options=_OPTIONS)
+
+        @functools.wraps(function)
+        def call(*arguments: Any) -> Any:
+            return (inner if _transformed() else outermost)(*arguments)
+
+        return cast(Function, call)
+
+    return decorate
+
+
+def stored(tree: Any) -> Any:
+    """`tree`, computed once. On a CPU, XLA would otherwise repeat the work in each loop that reads it."""
+    return lax.optimization_barrier(tree) if on_cpu() else tree
