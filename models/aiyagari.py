@@ -52,6 +52,10 @@ def household(n_points: int = 50, top: float = 300.0, pivot: float = 0.5) -> ej.
     return ej.Model(stage, functions=[cash, consumption])
 
 
+def labour(income_nodes: Array, income_transition: Array) -> Array:
+    return income_nodes @ ej.Markov(income_nodes, income_transition).stationary().probabilities
+
+
 def capital_per_worker(r: Array, tfp: Array, alpha: Array, delta: Array) -> Array:
     return (alpha * tfp / (r + delta)) ** (1 / (1 - alpha))
 
@@ -75,10 +79,10 @@ def goods_market(
 
 
 def build(n_points: int = 50, refine: int = 6, top: float = 300.0, pivot: float = 0.5) -> ej.Economy:
-    aggregates = {"capital": "savings", "spending": "consumption", "labour": "efficiency"}
+    aggregates = {"capital": "savings", "spending": "consumption"}
     return ej.Economy(
         ej.Households(household(n_points, top, pivot), aggregates, refine=refine),
-        functions=[capital_per_worker, wage, output],
+        functions=[labour, capital_per_worker, wage, output],
         unknowns={"r": (lambda delta: -delta, lambda beta: 0.6 * (1 / beta - 1), lambda beta: 1 / beta - 1)},
         conditions=[asset_market],
         checks=[goods_market],

@@ -130,9 +130,8 @@ def _decide(
     level = spent[0] + read(grids.price, row) * saved[0]
     segment, along = envelope.best(row, level, lambda *at: choosing(share(*at)).height())
     lo, hi = cell(jnp.maximum(segment, 1))
-    peak, top = climb(
-        lambda at: choosing(at).height(), share(segment, along), jnp.minimum((hi - lo) / jnp.abs(width), 1)
-    )
+    radius = jnp.minimum((hi - lo) / jnp.abs(width), 1)
+    peak, top = climb(lambda at: choosing(at).height(), share(segment, along), radius, problem.edges)
     doubted = read(grids.doubt, row) & attained(top)
     if node.layout.intervals[0] in upstream(node.graph, node.layout.conditions):
         # A condition with no slope gives the climb no way back inside it.

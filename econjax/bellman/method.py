@@ -11,6 +11,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool
 
+from econjax.bellman.kinks import meets_edges
 from econjax.bellman.loops import search_here, unravel
 from econjax.bellman.person import NO_CHOICE, NOT_A_NUMBER, Person, Pick
 from econjax.bellman.points import Points
@@ -39,6 +40,11 @@ class Problem:
     def choices(self) -> tuple[int, ...]:
         """The sizes of the choices from grids and sets."""
         return tuple(space.size for space in self.node.layout.finite.values())
+
+    @property
+    def edges(self) -> bool:
+        """Whether a best continuous choice can sit on a kink or a constraint."""
+        return meets_edges(self.node, self.context)
 
     def person(self, place: Place, room: int | None = None) -> Person:
         return Person(self.node, self.context, place, room=room or self.room)

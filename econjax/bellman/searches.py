@@ -106,9 +106,8 @@ class Exhaustive(Method):
         def polish(place: Place, piece: Array, indices: Array) -> tuple[tuple[Peak, ...], Array]:
             starts = self._shares(problem, piece, unravel(jnp.maximum(indices[piece], 0), shape))
             starts = tuple(jnp.where(piece < 0, jnp.nan, start) for start in starts)
-            peaks, top = climb_all(
-                height_of(problem.node, problem.room), starts, radius, (problem.context, place, None)
-            )
+            height, args = height_of(problem.node, problem.room), (problem.context, place, None)
+            peaks, top = climb_all(height, starts, radius, args, problem.edges)
             return peaks, jnp.where(piece < 0, -jnp.inf, top)
 
         def attempt(k: Array, so_far: tuple[tuple[Peak, ...], Array]) -> tuple[tuple[Peak, ...], Array]:

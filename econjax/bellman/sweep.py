@@ -157,9 +157,9 @@ def _evaluated(node: Node, context: Context, points: Points, pick: Pick) -> tupl
     levels, slopes, pick = points.map(
         at, pick, light=not context.plan.smooth and node.outcomes * n_options(node) == 1
     )
-    levels, slopes = stored((levels, slopes)) if sloped else (levels, slopes)
     if not sloped:
         return {channel: Table(levels[channel]) for channel in channels}, pick
+    levels, slopes, pick = jax.tree.map(stored, (levels, slopes, pick))
     tables = {}
     for channel in channels:
         along = dict(zip(sloped, slopes[channel], strict=True))

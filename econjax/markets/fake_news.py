@@ -6,6 +6,8 @@ step gives what a survivor adds to every later aggregate. Both passes are deriva
 """
 
 from collections.abc import Sequence
+from functools import partial
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -48,31 +50,35 @@ def fake_news(
 
     level = jnp.stack([values[name] for name in inputs])
     react = jax.linearize(backward, level, settled.ahead)[1]
-    pull_back = jax.vjp(lambda mass: results(date(level), settled.ahead, decisions, mass), settled.survivors)[
-        1
-    ]
-    calm, nobody = jax.tree.map(jnp.zeros_like, (settled.ahead, settled.survivors))
+    pull_back = jax.vjp(partial(results, date(level), settled.ahead, decisions), settled.survivors)[1]
+    by_input, by_output = (jnp.eye(len(names), dtype=level.dtype) for names in (inputs, outputs))
     first = jnp.zeros(reach, level.dtype).at[0].set(1)
 
-    def news(unit: Array) -> tuple[Array, Array]:
-        return lax.scan(lambda ahead, now: react(now * unit, ahead), calm, first)[1]
+    def news(ahead: Ahead, now: Array) -> tuple[Ahead, tuple[Array, tuple[Array, ...]]]:
+        ahead, (aggregates, survivors) = jax.vmap(react)(now * by_input, ahead)
+        return ahead, (aggregates, jnp.unstack(survivors))
 
-    def expectations(unit: Array) -> Array:
-        def earlier(worth: BySegment, now: Array) -> tuple[BySegment, Array]:
-            (worth,) = pull_back((now * unit, worth))
-            return worth, ravel_pytree(worth)[0]
+    def earlier(worth: BySegment, now: Array) -> tuple[BySegment, tuple[Array, ...]]:
+        (worth,) = jax.vmap(pull_back)((now * by_output, worth))
+        return worth, jnp.unstack(jax.vmap(lambda one: ravel_pytree(one)[0])(worth))
 
-        return lax.scan(earlier, nobody, first[:-1])[1]
+    def zeros(like: Any, n: int) -> Any:
+        return jax.tree.map(lambda x: jnp.zeros((n, *x.shape), x.dtype), like)
 
-    at_once, moved = lax.map(news, jnp.eye(len(inputs), dtype=level.dtype))
-    worth = lax.map(expectations, jnp.eye(len(outputs), dtype=level.dtype))
-    later = jnp.einsum("otn,isn->tois", worth, moved, precision="highest")
-    fake = jnp.concatenate([at_once.transpose(2, 0, 1)[None], later])
-    fake = jnp.pad(fake, [(0, horizon - reach), (0, 0), (0, 0), (0, horizon - reach)])
+    at_once, moved = lax.scan(news, zeros(settled.ahead, len(inputs)), first)[1]
+    worth = lax.scan(earlier, zeros(settled.survivors, len(outputs)), first[:-1])[1]
 
-    def accumulate(above: Array, row: Array) -> tuple[Array, Array]:
-        row = row + jnp.pad(above[..., :-1], [(0, 0), (0, 0), (1, 0)])
-        return row, row
+    def matrix(o: int, i: int) -> Matrix:
+        later = jnp.matmul(worth[o], moved[i].T, precision="highest")
+        return _along_diagonals(jnp.pad(jnp.vstack([at_once[:, i, o], later]), (0, horizon - reach)))
 
-    matrices = lax.scan(accumulate, jnp.zeros_like(fake[0]), fake)[1]
-    return {y: {x: matrices[:, o, i] for i, x in enumerate(inputs)} for o, y in enumerate(outputs)}
+    return {y: {x: matrix(o, i) for i, x in enumerate(inputs)} for o, y in enumerate(outputs)}
+
+
+def _along_diagonals(fake: Matrix) -> Matrix:
+    """Each entry plus all those on its diagonal above it."""
+
+    def add(above: Array, row: Array) -> tuple[Array, Array]:
+        return (row + jnp.pad(above[:-1], (1, 0)),) * 2
+
+    return lax.scan(add, jnp.zeros_like(fake[0]), fake)[1]

@@ -13,7 +13,7 @@ from econjax.markets import anderson
 from econjax.markets.anderson import Anderson
 from econjax.markets.cohorts import Ahead, BySegment, Date, handed_back
 from econjax.markets.roots import Linear
-from econjax.markets.wiring import Dates, Group, Values, Wiring
+from econjax.markets.wiring import Aggregator, Dates, Group, Values, Wiring
 from econjax.population.strays import Stray
 
 if TYPE_CHECKING:
@@ -54,6 +54,13 @@ class Foresight(NamedTuple):
     def dates(self, initial: "Equilibrium", final: "Equilibrium") -> Dates:
         return Dates(self.horizon, self.wiring.moved_by(self.changed), initial.values, final.values)
 
+    def residuals(self, x: Array, data: Experiment, households: Aggregator) -> tuple[Array, Values]:
+        """The conditions at every date, and every variable."""
+        dates = self.dates(data.initial, data.final)
+        unknowns = dict(zip(self.wiring.unknowns, x.reshape(-1, self.horizon), strict=True))
+        values = self.wiring.evaluate(data.final.numbers.shared | data.paths | unknowns, households, dates)
+        return jnp.concatenate([dates.path(name, values[name]) for name in self.wiring.conditions]), values
+
     def evaluate(
         self, x: Array, data: Experiment, search: Any
     ) -> tuple[Array, tuple[Values, dict[str, Lives]]]:
@@ -63,9 +70,7 @@ class Foresight(NamedTuple):
             aggregates, groups[group.name] = _households(group, data, self.horizon, *dates.split(values))
             return aggregates
 
-        unknowns = dict(zip(self.wiring.unknowns, x.reshape(-1, self.horizon), strict=True))
-        values = self.wiring.evaluate(data.final.numbers.shared | data.paths | unknowns, households, dates)
-        residuals = jnp.concatenate([dates.path(name, values[name]) for name in self.wiring.conditions])
+        residuals, values = self.residuals(x, data, households)
         return residuals, (values, groups)
 
     def advance(self, search: Anderson, data: Experiment) -> tuple[Anderson, Any]:

@@ -4,7 +4,6 @@ from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import equinox as eqx
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
@@ -171,17 +170,11 @@ def jacobian(steady: Equilibrium, shocks: Sequence[str] | str = (), *, horizon: 
 
 @compiled(1, 2)
 def _jacobian(steady: Equilibrium, shocks: tuple[str, ...], horizon: int) -> Jacobian:
-    wiring, n = steady.wiring, len(steady.wiring.unknowns)
+    wiring = steady.wiring
     wanted = [name for name in (*wiring.variables, *wiring.markets, *shocks) if not steady[name].ndim]
     linear = linearised(steady, shocks, wanted, horizon)
-    general: dict[str, dict[str, Matrix]] = {name: {} for name in wanted}
-    with jax.default_matmul_precision("highest"):
-        for k, shock in enumerate(shocks, start=n):
-            unknowns = -linear.inverse @ jnp.concatenate([linear.slopes[c][:, k] for c in wiring.conditions])
-            for name, slopes in linear.slopes.items():
-                general[name][shock] = slopes[:, k] + slopes[:, :n].reshape(horizon, -1) @ unknowns
     status = jnp.where((steady.status == SOLVED) & linear.singular, SINGULAR, steady.status)
-    general, partial = trusted((general, linear.households), status)
+    general, partial = trusted((linear.general, linear.households), status)
     return Jacobian(wiring, shocks, general, partial, linear.inverse, status)
 
 

@@ -1,6 +1,7 @@
 """The economy linearised in the space of paths, around a stationary equilibrium."""
 
-from collections.abc import Sequence
+import functools
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -11,14 +12,17 @@ from jaxtyping import Array, Bool, Float
 from econjax.errors import JumpError, ModelError, listed, traced
 from econjax.markets.equilibria import Equilibrium
 from econjax.markets.fake_news import Matrix, fake_news
-from econjax.markets.wiring import Dates, Group, Values
+from econjax.markets.wiring import Aggregator, Dates, Group, Values
 from econjax.model.graph import upstream
+
+Partial = dict[str, dict[str, Matrix]]
+"""The derivative of each aggregate in each variable that its households read."""
 
 
 class Linear(NamedTuple):
-    households: dict[str, dict[str, Matrix]]
-    slopes: dict[str, Float[Array, "t names s"]]
-    """The derivative of each variable that moves in the paths of the unknowns, and then of the shocks."""
+    households: Partial
+    general: dict[str, dict[str, Matrix]]
+    """The derivative of variables in shocks, once the unknowns have responded."""
     inverse: Float[Array, "unknowns*s conditions*t"]
     singular: Bool[Array, ""]
 
@@ -61,16 +65,8 @@ def raise_singular(steady: Equilibrium) -> None:
     )
 
 
-def linearised(steady: Equilibrium, shocks: tuple[str, ...], wanted: Sequence[str], horizon: int) -> Linear:
-    """The derivatives of the `wanted` variables, and the inverse of the conditions' in the unknowns."""
-    wiring, names = steady.wiring, [*steady.wiring.unknowns, *shocks]
-    dates = Dates(horizon, wiring.moved_by(shocks), steady.values, steady.values)
-    moved, needed = wiring.downstream(names), upstream(wiring.graph, wanted)
-    partial: dict[str, dict[str, Matrix]] = {}
-    for group in wiring.groups.values():
-        inputs = [name for name in dict.fromkeys(wiring.graph[group.key]) if name in moved]
-        if inputs and (outputs := [name for name in group.aggregates if name in needed]):
-            partial |= fake_news(group, steady.groups[group.name], steady.values, inputs, outputs, horizon)
+def linear_households(steady: Equilibrium, partial: Partial, dates: Dates) -> Aggregator:
+    """Households whose aggregates move in proportion to what they read."""
 
     def households(group: Group, values: Values) -> Values:
         def path(name: str) -> Array:
@@ -82,15 +78,62 @@ def linearised(steady: Equilibrium, shocks: tuple[str, ...], wanted: Sequence[st
 
         return {name: path(name) for name in group.aggregates}
 
-    def evaluate(paths: Array) -> Values:
-        values = wiring.evaluate(
-            steady.numbers.shared | dict(zip(names, paths, strict=True)), households, dates
-        )
-        return {name: dates.path(name, values[name]).astype(paths.dtype) for name in wanted}
+    return households
 
-    slopes = jax.jacfwd(evaluate)(jnp.stack([dates.constant(steady[name]) for name in names]))
-    n = len(wiring.unknowns)
-    matrix = jnp.concatenate([slopes[name][:, :n] for name in wiring.conditions]).reshape(n * horizon, -1)
+
+def _households(steady: Equilibrium, names: Sequence[str], wanted: Sequence[str], horizon: int) -> Partial:
+    wiring, partial = steady.wiring, {}
+    moved, needed = wiring.downstream(names), upstream(wiring.graph, wanted)
+    for group in wiring.groups.values():
+        inputs = [name for name in dict.fromkeys(wiring.graph[group.key]) if name in moved]
+        if inputs and (outputs := [name for name in group.aggregates if name in needed]):
+            partial |= fake_news(group, steady.groups[group.name], steady.values, inputs, outputs, horizon)
+    return partial
+
+
+def linearised(steady: Equilibrium, shocks: tuple[str, ...], wanted: Sequence[str], horizon: int) -> Linear:
+    """The derivatives of the `wanted` variables, and the inverse of the conditions' in the unknowns.
+
+    Only households link distant dates. So the rows of their matrices are pulled back through the functions
+    before them, and the columns pushed through those after them, without a product of matrices.
+    """
+    wiring, names = steady.wiring, [*steady.wiring.unknowns, *shocks]
+    dates = Dates(horizon, wiring.moved_by(shocks), steady.values, steady.values)
+    partial = _households(steady, names, wanted, horizon)
+    level = {name: dates.constant(steady[name]) for name in names}
+    held = {name: dates.constant(steady[name]) for g in wiring.groups.values() for name in g.aggregates}
+
+    def paths(of: Iterable[str], given: Values, households: Aggregator) -> Values:
+        values = wiring.evaluate(steady.numbers.shared | given, households, dates)
+        return {name: dates.path(name, values[name]).astype(level[names[0]].dtype) for name in of}
+
+    def pulled(rows: dict[str, Matrix]) -> dict[str, Matrix]:
+        read = functools.partial(paths, rows, households=linear_households(steady, partial, dates))
+        return jax.vmap(jax.vjp(read, level)[1])(rows)[0]
+
+    def pushed(of: Iterable[str], columns: dict[str, Matrix], aggregates: dict[str, Matrix]) -> Values:
+        def read(given: Values, aggregates: Values) -> Values:
+            return paths(of, level | given, lambda g, _: {a: (held | aggregates)[a] for a in g.aggregates})
+
+        at = {name: level[name] for name in columns}, {name: held[name] for name in aggregates}
+        return jax.vmap(lambda *change: jax.jvp(read, at, change)[1], 1, 1)(columns, aggregates)
+
+    slopes = {aggregate: pulled(rows) for aggregate, rows in partial.items()}
+    identity = jnp.eye(horizon, dtype=level[names[0]].dtype)
+
+    def conditions(name: str) -> Array:
+        found = pushed(wiring.conditions, {name: identity}, {a: slopes[a][name] for a in slopes})
+        return jnp.concatenate([found[condition] for condition in wiring.conditions])
+
+    matrix = jnp.concatenate([conditions(name) for name in wiring.unknowns], 1)
     inverse, rows = jnp.linalg.inv(matrix), jnp.abs(matrix).max(1)
     singular = ~(jnp.abs(inverse * rows).max() < jnp.finfo(rows.dtype).eps ** -0.7)
-    return Linear(partial, slopes, inverse, singular)
+    general: dict[str, dict[str, Matrix]] = {name: {} for name in wanted}
+    with jax.default_matmul_precision("highest"):
+        for shock in shocks:
+            responses = jnp.split(inverse @ -conditions(shock), len(wiring.unknowns))
+            unknowns = dict(zip(wiring.unknowns, responses, strict=True))
+            moved = {a: by[shock] + sum(by[u] @ unknowns[u] for u in unknowns) for a, by in slopes.items()}
+            for name, response in pushed(wanted, unknowns | {shock: identity}, moved).items():
+                general[name][shock] = response
+    return Linear(partial, general, inverse, singular)

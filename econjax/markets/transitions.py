@@ -19,7 +19,7 @@ from econjax.markets.equilibria import Equilibrium, solve_stationary
 from econjax.markets.failures import raise_pathless
 from econjax.markets.foresight import Experiment, Foresight, Lives, date_of
 from econjax.markets.jacobians import Jacobian
-from econjax.markets.linearisation import linearised, raise_singular, require_paths
+from econjax.markets.linearisation import Linear, linear_households, linearised, raise_singular, require_paths
 from econjax.markets.paths import Paths, raise_unsettled, unsettled
 from econjax.markets.roots import (
     SINGULAR,
@@ -27,6 +27,7 @@ from econjax.markets.roots import (
     STRAYED,
     UNSETTLED,
     default_tolerance,
+    either,
     find_root,
     trusted,
 )
@@ -103,14 +104,11 @@ def transition(
     final, tolerance = _final(steady, numbers, tolerance), tolerance or default_tolerance()
     system = Foresight(steady.wiring, tuple(paths), int(horizon))
     data = Experiment(steady, final, paths, np.asarray(tolerance, jnp.result_type(float)))  # type: ignore[arg-type]
-    inverse, singular = (
-        _inverse(lax.stop_gradient(final), system.horizon)
-        if jacobian is None
-        else (jacobian.inverse, jacobian.status != 0)
-    )
+    guide = None if jacobian is None else Linear(jacobian.partial, {}, jacobian.inverse, jacobian.status != 0)
+    search, singular = _begin(system, lax.stop_gradient(data) if traced(data) else data, guide, max_steps)
     if not traced(singular) and singular:
         raise_singular(steady)
-    search, (values, groups) = find_root(system, _begin(system, final, inverse, max_steps), data)
+    search, (values, groups) = find_root(system, search, data)
     status, kept, gaps, flags = _verdict(
         system, data, search.outcome, singular, values, groups, max_unsettled
     )
@@ -176,16 +174,24 @@ def _final(steady: Equilibrium, numbers: Numbers, tolerance: float | None) -> Eq
     raise ModelError(f"The last levels in `changes` hold for ever, but their equilibrium failed. {reason}")
 
 
-@compiled(1)
-def _inverse(steady: Equilibrium, horizon: int) -> tuple[Array, Array]:
-    linear = linearised(steady, (), steady.wiring.conditions, horizon)
-    return linear.inverse, linear.singular
-
-
 @compiled(0)
-def _begin(system: Foresight, final: Equilibrium, inverse: Array, max_steps: int) -> anderson.Anderson:
-    levels = jnp.stack([final[name] for name in system.wiring.unknowns])
-    return anderson.begin(jnp.repeat(levels, system.horizon), inverse, max_steps)
+def _begin(
+    system: Foresight, data: Experiment, guide: Linear | None, max_steps: int
+) -> tuple[anderson.Anderson, Array]:
+    """A search from the path that clears the markets if households respond linearly."""
+    final, conditions = data.final, system.wiring.conditions
+    guide = guide or linearised(final, (), conditions, system.horizon)
+    households = linear_households(final, guide.households, system.dates(data.initial, final))
+
+    def improve(_: Array, state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+        best, shortest, trial = state
+        step = jnp.dot(guide.inverse, system.residuals(trial, data, households)[0], precision="highest")
+        length = jnp.linalg.norm(step)
+        return either(length < shortest, (trial, length, trial - step), (best, shortest, (best + trial) / 2))
+
+    levels = jnp.repeat(jnp.stack([final[name] for name in system.wiring.unknowns]), system.horizon)
+    guess = lax.fori_loop(0, 6, improve, (levels, jnp.full((), jnp.inf, levels.dtype), levels))[0]
+    return anderson.begin(guess, levels, guide.inverse, max_steps), guide.singular
 
 
 @compiled(0)

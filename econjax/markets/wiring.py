@@ -81,6 +81,10 @@ class Group:
         return distribution(solution, self.initial(values), refine=refine, max_off_grid=limit)
 
 
+Aggregator = Callable[[Group, Values], Values]
+"""Gives a group's aggregates, from the variables that it reads."""
+
+
 def call(rule: Rule, values: Mapping[str, Any]) -> Any:
     """`rule` on those of `values` that it reads."""
     return rule({name: values[name] for name in rule.arguments if name in values})
@@ -184,10 +188,8 @@ class Wiring:
         total = sum(jnp.abs(jnp.nan_to_num(term, posinf=0, neginf=0)).sum() for term in terms)
         return jnp.maximum(total, 1)
 
-    def evaluate(
-        self, known: Values, households: Callable[[Group, Values], Values], dates: "Dates | None" = None
-    ) -> Values:
-        """Every variable, from the parameters and unknowns. `households` gives a group's aggregates."""
+    def evaluate(self, known: Values, households: Aggregator, dates: "Dates | None" = None) -> Values:
+        """Every variable, from the parameters and unknowns."""
         values, groups = dict(known), {group.key: group for group in self.groups.values()}
         for name in self.order:
             reads = {n: values[n] for n in self.graph.get(name, ()) if n in values}
@@ -230,9 +232,10 @@ class Dates(NamedTuple):
         return jnp.broadcast_to(value, (self.horizon, *value.shape))
 
     def shifted(self, name: str, value: Array, by: int) -> Array:
-        ends = (self.constant(self.before[name]), self.path(name, value), self.constant(self.after[name]))
-        start = self.horizon + max(-self.horizon, min(by, self.horizon))
-        return jnp.concatenate(ends)[start : start + self.horizon]
+        path, n = self.path(name, value), min(abs(by), self.horizon)
+        if by < 0:
+            return jnp.concatenate([self.constant(self.before[name])[:n], path[: self.horizon - n]])
+        return jnp.concatenate([path[n:], self.constant(self.after[name])[:n]])
 
 
 def _group(

@@ -44,17 +44,20 @@ class _Probe(NamedTuple):
 class _Climb(NamedTuple):
     near: _Probe  # the last point from which the way is still uphill
     far: _Probe  # the first point known to be past the peak, or NaN
+    last: Array
+    bend: Array  # at the last point tried
     trial: Array
     reach: Array  # the longest next step
     kind: Array  # -1 until the peak is found
     steps: Array
 
 
-def climb(height: Callable[[Array], Array], start: Array, radius: Array) -> tuple[Peak, Array]:
+def climb(height: Callable[[Array], Array], start: Array, radius: Array, edges: bool) -> tuple[Peak, Array]:
     """The peak of `height` uphill from `start`, and its height.
 
     Newton steps stay within `radius`, which doubles, until they bracket the peak. Inside the bracket they
-    give way to bisection when they are slow, so kinks and jumps are found too.
+    give way to bisection when they are slow, so kinks and jumps are found too. The last step is not tried
+    out, so it must be very short if there may be `edges` for it to cross.
     """
     eps, one = float(jnp.finfo(start.dtype).eps), jnp.ones_like(start)
 
@@ -64,20 +67,28 @@ def climb(height: Callable[[Array], Array], start: Array, radius: Array) -> tupl
         level, slope, bend = stored((level, slope, bend))
         slope = jnp.where(jnp.isnan(slope), jnp.where(at < 0.5, jnp.inf, -jnp.inf), slope)
         concave = (bend < 0) & (bend > -jnp.inf) & attained(level)
-        newton = stored(jnp.where(concave, -slope / bend, jnp.nan))
-        root, way = at + newton, jnp.where(jnp.where(first, slope, at - near.at) < 0, -one, one)
+        # Halley's correction, by the change in the bend. It also tells how far off Newton's step would be.
+        turn = (bend - state.bend) / (at - state.last)
+        error = stored(slope * turn / (2 * bend * bend))
+        steady = jnp.abs(error) < 0.5
+        newton = stored(jnp.where(concave, -slope / (bend * jnp.where(steady, 1 - error, 1)), jnp.nan))
+        root, stride = at + newton, jnp.abs(newton)
+        way = jnp.where(jnp.where(first, slope, at - near.at) < 0, -one, one)
 
         slack = eps**0.6 * (jnp.abs(near.height) + jnp.where(concave, -bend, 0))
         fell = ~first & ~(level >= near.height - jnp.minimum(slack, 1 / eps))
-        # The error left by a Newton step is of the order of its square.
-        short = jnp.abs(newton) <= eps**0.36 * jnp.maximum(jnp.minimum(at, 1 - at), eps**0.375)
+        scale = jnp.maximum(jnp.minimum(at, 1 - at), eps**0.375)
+        short = stride <= eps ** (0.44 if edges else 0.36) * scale
+        if not edges:
+            similar = jnp.abs(bend - state.bend) < -0.1 * bend
+            short |= similar & (jnp.maximum(jnp.abs(error), stride) <= eps**0.26)
         flat = (slope == 0) & (at > 0) & (at < 1)
         found = ~fell & ((short & (root >= 0) & (root <= 1)) | flat)
         found, passed = stored((found, ~found & ~first & (fell | (slope * way <= 0))))
         new = _Probe(at, level, slope)
         near, far = _either(passed, near, new), _either(passed, new, state.far)
 
-        bracketed, stride = ~jnp.isnan(far.at), jnp.abs(newton)
+        bracketed = ~jnp.isnan(far.at)
         inside = ((root - near.at) * (far.at - root) > 0) & (stride < state.reach)
         onward = jnp.clip(at + way * jnp.where(stride < state.reach, stride, state.reach), 0, 1)
         trial = jnp.where(bracketed, jnp.where(inside, root, (near.at + far.at) / 2), onward)
@@ -86,10 +97,10 @@ def climb(height: Callable[[Array], Array], start: Array, radius: Array) -> tupl
         closed = (jnp.abs(far.at - near.at) <= eps**0.7) | (state.steps >= 200)
         kind = jnp.where(found, SMOOTH, jnp.where(held, HELD, jnp.where(closed, EDGE, -1)))
         reach = jnp.where(bracketed, 0.9 * jnp.abs(trial - at), 2 * state.reach)
-        return _Climb(near, far, trial, reach, kind.astype(jnp.int32), state.steps + 1)
+        return _Climb(near, far, at, bend, trial, reach, kind.astype(jnp.int32), state.steps + 1)
 
     unknown = _Probe(*[one * jnp.nan] * 3)
-    begin = _Climb(unknown, unknown, start, one * radius, jnp.int32(-1), jnp.int32(0))
+    begin = _Climb(unknown, unknown, *unknown[:2], start, one * radius, jnp.int32(-1), jnp.int32(0))
     end = lax.while_loop(lambda state: state.kind < 0, step, begin)
     best = _either((end.kind == EDGE) & (end.far.height > end.near.height), end.far, end.near)
     both = attained(end.near.height) & attained(end.far.height)
@@ -111,19 +122,19 @@ Height = Callable[[tuple[Array, ...], Any], Array]
 
 
 def climb_all(
-    height: Height, starts: Sequence[Array], radius: Array, args: Any
+    height: Height, starts: Sequence[Array], radius: Array, args: Any, edges: bool
 ) -> tuple[tuple[Peak, ...], Array]:
     """A peak in several shares: each climbs on the best that the later ones can do."""
     if len(starts) == 1:
-        peak, top = climb(lambda share: height((share,), args), starts[0], radius)
+        peak, top = climb(lambda share: height((share,), args), starts[0], radius, edges)
         return (peak,), top
     inner = functools.partial(_given_first, height)
 
     def rest(share: Array) -> tuple[Peak, ...]:
-        return climb_all(inner, starts[1:], radius, (lax.stop_gradient(share), args))[0]
+        return climb_all(inner, starts[1:], radius, (lax.stop_gradient(share), args), edges)[0]
 
     peak, top = climb(
-        lambda share: _best_of_rest(height, True, (share,), (rest(share), args)), starts[0], radius
+        lambda share: _best_of_rest(height, edges, (share,), (rest(share), args)), starts[0], radius, True
     )
     return (peak, *rest(peak.share)), top
 

@@ -22,7 +22,7 @@ from jaxtyping import Array, Float
 
 from econjax.kernels.axes import Axis, read
 from econjax.kernels.graph import repeat
-from econjax.numerics.tables import Coordinate, Table, doom, doomed, rounding
+from econjax.numerics.tables import Coordinate, Table, doom, doomed, rounding, shifted
 from econjax.numerics.utility import box_cox
 
 _FLATTEST = 1e-3
@@ -200,15 +200,15 @@ class _MainCells:
         self.power = 1 - curvature
         # The cell below the grid is wide and hardly bent, so it extrapolates along a straight line.
         below = jnp.arange(len(points)) == 0
-        self.starts = _shifted(points, 1)
+        self.starts = shifted(points, 1)
         widths = jnp.where(below, points[-1] - points[0], points - self.starts)
-        left = _shifted(slopes, 1)
-        paired = alive & _shifted(alive, 1)
+        left = shifted(slopes, 1)
+        paired = alive & shifted(alive, 1)
         usable = paired & (left * slopes > 0)
         ratio = jnp.exp(jnp.log(jnp.where(usable, slopes, 1) / jnp.where(usable, left, 1)) * (1 / curvature))
         ordinary = jnp.minimum(ratio, 1 - _FLATTEST)
         # Beside a node with no value, y falls to zero where the next cell's line says it does.
-        rate_above = _shifted((1 / ordinary - 1) * (1 / widths), -1)
+        rate_above = shifted((1 / ordinary - 1) * (1 / widths), -1)
         pole = 1 - rate_above * widths
         lowest = jnp.where(alive & ~paired, jnp.where(pole < -0.05, pole, 0), ordinary)
         self.offsets, self.rates = jnp.where(below, 1, lowest), (1 - lowest) * (1 / widths)
@@ -222,8 +222,8 @@ class _MainCells:
     def cubic(self, values: Array, slopes: Array) -> list[Array]:
         """Coefficients in z of the polynomial that meets `values` and `slopes` at both ends of a cell."""
         right = slopes * self.per_rate
-        turn = _shifted(slopes, 1) * self.stretch * self.per_rate - right
-        gap = (_shifted(values, 1) - values) * self.per_z - right
+        turn = shifted(slopes, 1) * self.stretch * self.per_rate - right
+        gap = (shifted(values, 1) - values) * self.per_z - right
         # A gap that is only rounding in the values would put noise into the slopes.
         noise = 4 * jnp.finfo(values.dtype).eps * jnp.abs(values * self.per_z)
         gap = jnp.where(noise > 1e-4 * jnp.abs(right), turn / 2, gap)
@@ -243,21 +243,16 @@ def _curvature_at_pole(points: Array, alive: Array, slopes: Array) -> Array:
     return jnp.where(exponent > 0.1, jnp.minimum(exponent, 30), 2).astype(points.dtype)
 
 
-def _shifted(x: Array, by: int) -> Array:
-    """Each entry's neighbour below (`by` = 1) or above (-1) on the last axis; an end is its own."""
-    return jnp.concatenate([x[..., :1], x[..., :-1]] if by > 0 else [x[..., 1:], x[..., -1:]], -1)
-
-
 def _differences(values: Array, alive: Array, points: Array, axis: int) -> Array:
     """Slopes along `axis` from a parabola through each node and its neighbours, where they are alive."""
     values, alive = jnp.moveaxis(values, axis, -1), jnp.moveaxis(alive, axis, -1)
     total, weights = jnp.zeros_like(values), jnp.zeros_like(values)
     for by in (1, -1):
-        step = points - _shifted(points, by)
-        usable = alive & _shifted(alive, by) & (step != 0)
+        step = points - shifted(points, by)
+        usable = alive & shifted(alive, by) & (step != 0)
         per_step = 1 / jnp.where(step == 0, 1, step)
         weight = jnp.where(usable, jnp.abs(per_step), 0)
-        total += weight * (values - _shifted(values, by)) * per_step
+        total += weight * (values - shifted(values, by)) * per_step
         weights += weight
     return jnp.moveaxis(total * (1 / jnp.where(weights > 0, weights, 1)), -1, axis)
 

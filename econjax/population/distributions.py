@@ -183,7 +183,8 @@ def born(stage: Node, context: Context, initial: Initial, alive: Array) -> tuple
                 Coordinate(values[n], None if axes[n] else position_of(context.space(states[n]), values[n]))
                 for n in inside
             ]
-            return corners([axes[n] for n in inside], [states[n].size for n in inside], point)
+            around = corners([axes[n] for n in inside], [states[n].size for n in inside], point)
+            return jnp.array([node for node, _ in around]), jnp.array([weight for _, weight in around])
 
         nodes, weights = jax.vmap(spread)(draw.nodes)
         sizes = [space.size if name in names else 1 for name, space in states.items()]

@@ -14,11 +14,13 @@ from econjax.bellman.person import Person, Pick
 from econjax.bellman.points import Points
 from econjax.bellman.smoothing import axes_of, main_axis
 from econjax.kernels.axes import Axis
+from econjax.kernels.compiling import stored
+from econjax.kernels.graph import strides
 from econjax.model.inputs import Context
 from econjax.model.node import Move, Node
 from econjax.model.plan import Plan, Segment
 from econjax.model.scope import Place
-from econjax.numerics.tables import Coordinate, locate, mixed
+from econjax.numerics.tables import Coordinate, locate, mixed, shifted
 from econjax.population.outcomes import each_choice, each_draw, enter_child
 from econjax.population.strays import Stray, at_last_point, off_the_grid
 
@@ -30,8 +32,8 @@ class Flow(eqx.Module):
     """Where the people on each node of a stage go by one move, as a sparse matrix."""
 
     move: Move = eqx.field(static=True)
-    targets: Int[Array, "states outcomes"]
-    weights: Float[Array, "states outcomes"]
+    targets: Int[Array, "corners states outcomes"]
+    weights: Float[Array, "corners states outcomes"]
     chains: dict[int, Float[Array, "today tomorrow"]]
     """The transition matrix of each axis that then moves."""
 
@@ -60,7 +62,7 @@ class Passage(eqx.Module):
 
 def corners(
     axes: Sequence[Axis | None], shape: Sequence[int], point: Sequence[Coordinate]
-) -> tuple[Array, Array]:
+) -> list[tuple[Array, Array]]:
     """The flat nodes around a point, and the shares of its mass that keep the mean of every state."""
     ends: list[list[tuple[Any, Any]]] = []
     for axis, at in zip(axes, point, strict=True):
@@ -68,13 +70,15 @@ def corners(
             ends.append([(at.index, 1.0)])
         else:
             cell, share = locate(axis, at.value)
-            share = jnp.where(share >= 0, jnp.where(share > 1, 1, share), 0)
+            cell, share = stored((cell, jnp.where(share >= 0, jnp.where(share > 1, 1, share), 0)))
             ends.append([(cell, 1 - share), (cell + 1, share)])
-    combinations = list(itertools.product(*ends))
-    nodes = [sum(i * math.prod(shape[k + 1 :]) for k, (i, _) in enumerate(corner)) for corner in combinations]
-    return jnp.array(nodes, jnp.int32), jnp.array(
-        [math.prod(w for _, w in corner) for corner in combinations]
-    )
+    return [
+        (
+            jnp.int32(sum(i * stride for (i, _), stride in zip(corner, strides(shape), strict=True))),
+            jnp.asarray(math.prod(weight for _, weight in corner)),
+        )
+        for corner in itertools.product(*ends)
+    ]
 
 
 def passable(plan: Plan, node: Node, pick: Pick, value: Array) -> tuple[Pick, Array]:
@@ -86,12 +90,11 @@ def passable(plan: Plan, node: Node, pick: Pick, value: Array) -> tuple[Pick, Ar
     alive, axis = value > -jnp.inf, main_axis(plan, node.layout)
     if axis is None:
         return pick, alive
-    above = jnp.minimum(jnp.arange(value.shape[axis]) + 1, value.shape[axis] - 1)
 
     def borrow(x: Array) -> Array:
-        return jnp.where(jnp.expand_dims(alive, range(alive.ndim, x.ndim)), x, jnp.take(x, above, axis))
+        return jnp.where(jnp.expand_dims(alive, range(alive.ndim, x.ndim)), x, shifted(x, -1, axis))
 
-    return jax.tree.map(borrow, pick), borrow(alive)
+    return stored((jax.tree.map(borrow, pick), borrow(alive)))
 
 
 def passage(node: Node, context: Context, pick: Pick, value: Array) -> Passage:
@@ -111,7 +114,9 @@ def passage(node: Node, context: Context, pick: Pick, value: Array) -> Passage:
             for n, chain in move.mixed.items()
         }
         chains = {axis: chain / chain.sum(1, keepdims=True) for axis, chain in chains.items()}
-        flows.append(Flow(move, *(x.reshape(points.size, -1) for x in reached[move.key]), chains))  # type: ignore[call-arg]
+        stacked = [stored(jnp.stack(stored(x))) for x in zip(*reached[move.key], strict=True)]
+        targets, weights = (x.reshape(len(x), points.size, -1) for x in stacked)
+        flows.append(Flow(move, targets, weights, chains))
     strays = {Stray(node.name, "stuck", ""): (~alive).ravel().astype(dtype)}
     for (_, stray), share in strayed.items():
         strays[stray] = strays.get(stray, 0) + share.reshape(points.size, -1).sum(1)
@@ -140,8 +145,8 @@ def _leaving(person: Person, pick: Pick, weight: Array) -> tuple[dict[str, Any],
                 continue
             mover = person.given(live=share != 0)
             axes = axes_of(move.target, person.context, move.crosses)
-            nodes, weights = corners(axes, move.target.shape, list(mover.landing(move).values()))
-            reached[move.key] = nodes, share * weights.astype(share.dtype)
+            around = corners(axes, move.target.shape, list(mover.landing(move).values()))
+            reached[move.key] = [(target, share * part.astype(share.dtype)) for target, part in around]
             strayed |= {(move.key, s): share * hit for s, hit in off_the_grid(mover, move).items()}
         return reached, strayed
 

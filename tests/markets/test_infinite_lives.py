@@ -30,7 +30,7 @@ def test_a_cell_of_table_two(steady):
     assert abs(steady.residuals["goods_market"]) < 1e-6
     assert_allclose(steady.distribution().mean("assets"), steady["capital"], rtol=1e-8)
     assert steady.solution().parameters.shared["r"] == steady["r"]
-    assert len(steady.plot().axes) == 3
+    assert len(steady.plot().axes) == 2
 
 
 def test_case_17_patient_households_on_a_short_grid():
