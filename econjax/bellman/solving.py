@@ -80,16 +80,8 @@ def solve(
             raise_fault(solution, settings.tolerance)
         except UnsuitedMethod as fault:
             model.memo["searched"], model.memo["plans"] = plan.searched | {fault.stage}, {}
-            return solve(
-                model,
-                params,
-                backend=backend,
-                dtype=dtype,
-                devices=devices,
-                start=start,
-                tolerance=tolerance,
-                max_steps=max_steps,
-            )
+            options: dict[str, Any] = {"start": start, "tolerance": tolerance, "max_steps": max_steps}
+            return solve(model, params, backend=backend, dtype=dtype, devices=devices, **options)
     return solution
 
 

@@ -159,7 +159,7 @@ def _evaluated(node: Node, context: Context, points: Points, pick: Pick) -> tupl
     )
     if not sloped:
         return {channel: Table(levels[channel]) for channel in channels}, pick
-    levels, slopes, pick = jax.tree.map(stored, (levels, slopes, pick))
+    levels, slopes, pick = stored((levels, slopes, pick))
     tables = {}
     for channel in channels:
         along = dict(zip(sloped, slopes[channel], strict=True))

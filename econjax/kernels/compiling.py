@@ -49,4 +49,4 @@ def compiled(*static: int) -> Callable[[Function], Function]:
 
 def stored(tree: Any) -> Any:
     """`tree`, computed once. On a CPU, XLA would otherwise repeat the work in each loop that reads it."""
-    return lax.optimization_barrier(tree) if on_cpu() else tree
+    return jax.tree.map(lax.optimization_barrier, tree) if on_cpu() else tree

@@ -109,7 +109,7 @@ def advance(operator: Operator, state: Iterate, tolerance: float, max_steps: int
         def wanted(state: tuple[Array, Vector, Vector]) -> Array:
             # Where some states do not discount, a second solve finds every state's expected lifetime.
             unsure = ~bounded & (jnp.abs(state[1]).max() <= tolerance)
-            return ~close & ~endless & (state[0] < 1 + unsure)
+            return tried & ~close & ~endless & (state[0] < 1 + unsure)
 
         solves, step, lengths = lax.while_loop(
             wanted, solve, (jnp.int32(0), jnp.zeros_like(x), jnp.zeros_like(x))

@@ -180,11 +180,13 @@ def _implicit_jvp(primals: Any, tangents: Any, *, height: Height, edges: bool) -
         heights, slopes = jax.jvp(jax.vmap(lambda x: height((x,), args)), (sides,), (jnp.ones_like(sides),))
         return jnp.where(peak.kind == EDGE, heights[0] - heights[1], slopes[0])
 
-    _, own = jax.jvp(lambda x: condition(x, args), (share,), (jnp.ones_like(share),))
-    _, pushed = eqx.filter_jvp(lambda a: condition(share, a), (args,), (tangents[1],))
+    def with_slope(args: Any) -> tuple[Array, Array]:
+        return jax.jvp(lambda x: condition(x, args), (share,), (jnp.ones_like(share),))
+
+    (_, own), (pushed, _) = eqx.filter_jvp(with_slope, (args,), (tangents[1],))
     moves &= jnp.isfinite(own) & (own != 0)
     if pushed is None:
         return share, jnp.zeros_like(share)
     # The top of a jump moves with a threshold that no slope reveals, so its derivative is unknown.
     rate = jnp.where(peak.kind == NOTCH, jnp.nan, -1 / jnp.where(moves, own, 1))
-    return share, jnp.where(moves | (peak.kind == NOTCH), pushed * rate, 0)
+    return share, stored(jnp.where(moves | (peak.kind == NOTCH), pushed * stored(rate), 0))

@@ -21,9 +21,10 @@ from jax import lax
 from jaxtyping import Array, Float
 
 from econjax.kernels.axes import Axis, read
-from econjax.kernels.graph import repeat
+from econjax.kernels.compiling import stored
+from econjax.kernels.graph import repeat, strides
 from econjax.numerics.tables import Coordinate, Table, doom, doomed, rounding, shifted
-from econjax.numerics.utility import box_cox
+from econjax.numerics.utility import box_cox, logarithm, reciprocal
 
 _FLATTEST = 1e-3
 """The least fall of y over a cell. Any fall gives a valid spline; a tiny one would lose digits."""
@@ -46,22 +47,16 @@ class SmoothTable(eqx.Module):
     def __init__(self, table: Table, axes: Sequence[Axis | None], main: int, curvature: Array | None):
         self.axes, self.main = tuple(axes), main
         order = [k for k in range(len(axes)) if k != main] + [main]
-        shape = table.values.shape
-        self.strides = tuple(
-            math.prod(shape[j] for j in order[order.index(k) + 1 :]) for k in range(len(axes))
-        )
-        # Barriers keep XLA from copying the code behind an array into each of its many readers.
-        table = lax.optimization_barrier(table)
+        steps = strides([table.values.shape[k] for k in order])
+        self.strides = tuple(steps[order.index(k)] for k in range(len(axes)))
+        table = stored(table)
         alive = ~doomed(table.values)
         values = jnp.where(alive, table.values, 0)
 
         def along(k: int, x: Array, given: Array | None = None) -> Array:
-            slopes = _differences(x, alive, self.axis(k).points, k) if given is None else given
-            return (
-                lax.optimization_barrier(jnp.where(alive, slopes, 0))
-                if given is None
-                else jnp.where(alive, slopes, 0)
-            )
+            if given is not None:
+                return jnp.where(alive, given, 0)
+            return stored(jnp.where(alive, _differences(x, alive, self.axis(k).points, k), 0))
 
         def last(x: Array) -> Array:
             return jnp.moveaxis(x, main, -1)
@@ -107,8 +102,7 @@ class SmoothTable(eqx.Module):
         def add_corner(corner: Array | int, so_far: _Blend) -> _Blend:
             ends = {k: cell.end(corner >> j & 1) for j, (k, cell) in enumerate(cells.items())}
             flat = sum((end.node * self.strides[k] for k, end in ends.items()), base)
-            # Without the barrier, XLA would find the cell again for each number that it reads.
-            first = lax.optimization_barrier(flat * self.rows.shape[1])
+            first = stored(flat * self.rows.shape[1])
 
             def numbers(start: int, n: int) -> list[Array]:
                 return [read(self.rows.ravel(), first + j) for j in range(start, start + n)]
@@ -116,7 +110,7 @@ class SmoothTable(eqx.Module):
             start, offset, rate, *cubic = numbers(0, 7)
             y = offset + rate * (x - start)
             gone = (y <= 0) | doomed(cubic[0])
-            z = lax.optimization_barrier(box_cox(jnp.where(gone, 1, y), self.power))
+            z = stored(box_cox(jnp.where(gone, 1, y), self.power))
             value = _polynomial(cubic, z) * (1 + sum(end.bend for end in ends.values()))
             slopes = {k: _polynomial(numbers(7 + 4 * self.lesser.index(k), 4), z) for k in offsets | ends}
             for k, reach in (offsets | {k: end.reach for k, end in ends.items()}).items():
@@ -135,8 +129,9 @@ class SmoothTable(eqx.Module):
         else:
             for corner in range(corners):
                 blend = add_corner(corner, blend)
+        blend = stored(blend) if cells else blend
         value = sum((cells[k].onward(*slopes) for k, slopes in blend.edges.items()), blend.value)
-        return jnp.where(blend.lost, doom(x.dtype), value)
+        return stored(jnp.where(blend.lost, doom(x.dtype), value))
 
 
 class _Blend(NamedTuple):
@@ -175,7 +170,7 @@ class _Cell(NamedTuple):
         node, share = axis.locate(x)
         width = read(jnp.diff(axis.points), node)
         t = jnp.where(share < 0, 0, jnp.where(share > 1, 1, share))
-        return cls(node, t, width, (share - t) * width)
+        return stored(cls(node, t, width, (share - t) * width))
 
     def end(self, upper: Array | int) -> _End:
         away = jnp.where(upper, 1 - self.t, self.t)
@@ -188,8 +183,8 @@ class _Cell(NamedTuple):
         A straight line would make moving wealth out there look convex, and so give choices false peaks.
         """
         falls = (outer * inner > 0) & (jnp.abs(inner) > jnp.abs(outer))
-        ratio = jnp.where(falls, inner, 1) / jnp.where(falls, outer, 1)
-        return outer * self.beyond / (1 + (ratio - 1) * (jnp.abs(self.beyond) * (0.5 / self.width)))
+        ratio = jnp.where(falls, inner, 1) * reciprocal(jnp.where(falls, outer, 1))
+        return outer * self.beyond * reciprocal(1 + (ratio - 1) * jnp.abs(self.beyond) * (0.5 / self.width))
 
 
 class _MainCells:
@@ -205,19 +200,18 @@ class _MainCells:
         left = shifted(slopes, 1)
         paired = alive & shifted(alive, 1)
         usable = paired & (left * slopes > 0)
-        ratio = jnp.exp(jnp.log(jnp.where(usable, slopes, 1) / jnp.where(usable, left, 1)) * (1 / curvature))
-        ordinary = jnp.minimum(ratio, 1 - _FLATTEST)
+        ratio = jnp.where(usable, slopes, 1) * reciprocal(jnp.where(usable, left, 1))
+        ordinary = jnp.minimum(jnp.exp(logarithm(ratio) * (1 / curvature)), 1 - _FLATTEST)
         # Beside a node with no value, y falls to zero where the next cell's line says it does.
-        rate_above = shifted((1 / ordinary - 1) * (1 / widths), -1)
+        rate_above = shifted((reciprocal(ordinary) - 1) * (1 / widths), -1)
         pole = 1 - rate_above * widths
         lowest = jnp.where(alive & ~paired, jnp.where(pole < -0.05, pole, 0), ordinary)
         self.offsets, self.rates = jnp.where(below, 1, lowest), (1 - lowest) * (1 / widths)
         self.curved = paired & ~below & (ordinary > 1e-6)
         y = jnp.where(self.curved, ordinary, 0.5)
         z = box_cox(y, self.power)
-        # Reciprocals, because XLA gives every division in a derivative a loop of its own.
-        stretch = y / (1 + self.power * z)  # y**curvature, the ratio of dx/dz at the two ends
-        self.per_z, self.per_rate, self.stretch = lax.optimization_barrier((1 / z, 1 / self.rates, stretch))
+        stretch = y * reciprocal(1 + self.power * z)  # y**curvature, the ratio of dx/dz at the two ends
+        self.per_z, self.per_rate, self.stretch = stored((reciprocal(z), reciprocal(self.rates), stretch))
 
     def cubic(self, values: Array, slopes: Array) -> list[Array]:
         """Coefficients in z of the polynomial that meets `values` and `slopes` at both ends of a cell."""
@@ -245,16 +239,15 @@ def _curvature_at_pole(points: Array, alive: Array, slopes: Array) -> Array:
 
 def _differences(values: Array, alive: Array, points: Array, axis: int) -> Array:
     """Slopes along `axis` from a parabola through each node and its neighbours, where they are alive."""
-    values, alive = jnp.moveaxis(values, axis, -1), jnp.moveaxis(alive, axis, -1)
     total, weights = jnp.zeros_like(values), jnp.zeros_like(values)
     for by in (1, -1):
-        step = points - shifted(points, by)
-        usable = alive & shifted(alive, by) & (step != 0)
+        step = (points - shifted(points, by)).reshape(-1, *[1] * (values.ndim - axis - 1))
+        usable = alive & shifted(alive, by, axis) & (step != 0)
         per_step = 1 / jnp.where(step == 0, 1, step)
         weight = jnp.where(usable, jnp.abs(per_step), 0)
-        total += weight * (values - shifted(values, by)) * per_step
+        total += weight * (values - shifted(values, by, axis)) * per_step
         weights += weight
-    return jnp.moveaxis(total * (1 / jnp.where(weights > 0, weights, 1)), -1, axis)
+    return total * (1 / jnp.where(weights > 0, weights, 1))
 
 
 def with_finite_slopes(table: Table, nodes: Sequence[Array]) -> Table:

@@ -11,13 +11,29 @@ from jaxtyping import Array, ArrayLike
 _Curve = Callable[[Array, Array], Array]
 
 
+@jax.custom_jvp
+def reciprocal(x: Array) -> Array:
+    """1 / x, with derivatives that only multiply. XLA gives each division a loop of its own."""
+    return 1 / x
+
+
+@jax.custom_jvp
+def logarithm(x: Array) -> Array:
+    """log(x), with derivatives that only multiply."""
+    return jnp.log(x)
+
+
+reciprocal.defjvps(lambda dx, result, _: -(result * result) * dx)
+logarithm.defjvps(lambda dx, _, x: reciprocal(x) * dx)
+
+
 def _antiderivative(plain: _Curve) -> _Curve:
     """Tells autodiff that the slope in x is x**(power - 1), which spares it both branches of the formula."""
 
     def tangent(primals: Any, tangents: Any) -> tuple[Array, Array]:
         (x, power), (dx, dp), changes = primals, tangents, []
         if not isinstance(dx, SymbolicZero):
-            changes.append(jnp.exp((power - 1) * jnp.log(x)) * dx)
+            changes.append(jnp.exp((power - 1) * logarithm(x)) * dx)
         if not isinstance(dp, SymbolicZero):
             changes.append(jax.jvp(lambda p: plain(x, p), (power,), (jnp.ones_like(power),))[1] * dp)
         return curve(x, power), sum(changes[1:], changes[0])
