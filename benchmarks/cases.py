@@ -106,10 +106,19 @@ HOUSEHOLDS = [
         case(
             f"aiyagari/{name}",
             faster(2),
-            ours(f"economies.{name}", points=[30, 50], refine=refine),
-            sequence(name, points=[100, 150, 200, 300, 400, 500, 800]),
+            ours(f"economies.{name}", points=[16, 16, 20, 20, 30], refine=[7, 8, 7, 8, 8]),
+            sequence(name, points=[100, 120, 150, 180, 200, 300]),
         )
-        for name, refine in {"household": 6, "equilibrium": 8, "jacobians": 10, "transition": 8}.items()
+        for name in ("household", "equilibrium", "jacobians")
+    ),
+    case(
+        "aiyagari/transition",
+        faster(2),
+        ours("economies.transition", points=[40, 50, 60, 70, 100], refine=1, residual=2e-4),
+        sequence("transition", points=[40, 50, 60, 70, 100], residual=2e-4),
+        sequence("transition", points=[40, 50, 60, 70, 100], residual=1e-5)._replace(
+            label="sequence-jacobian, tighter"
+        ),
     ),
     *(
         case(

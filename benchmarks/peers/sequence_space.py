@@ -84,13 +84,14 @@ def jacobians(points: int) -> Run:
     return Run(call, lambda found: problems.jacobian_error(ref, *found))
 
 
-def transition(points: int) -> Run:
+def transition(points: int, residual: float) -> Run:
     ref = Reference("aiyagari")
     state = _equilibrium(_calibration(ref.p, points))
 
     def call(nudge: float) -> Any:
         shock = {"Z": problems.productivity(ref, nudge) - state["Z"]}
-        return _ECONOMY.solve_impulse_nonlinear(state, ["K"], ["excess"], shock, verbose=False, tol=1e-6)["K"]
+        path = _ECONOMY.solve_impulse_nonlinear(state, ["K"], ["excess"], shock, verbose=False, tol=residual)
+        return path["K"]
 
     return Run(call, lambda path: ref.error(capital_nonlinear=path[ref.at["dates"]] / state["K"]))
 

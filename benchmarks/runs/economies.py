@@ -43,13 +43,16 @@ def jacobians(points: int, refine: int) -> Run:
     )
 
 
-def transition(points: int, refine: int) -> Run:
+def transition(points: int, refine: int, residual: float) -> Run:
     ref = Reference("aiyagari")
     steady = ej.equilibrium(aiyagari.build(points, refine, TOP), ref.p)
 
+    # The peer's tolerance is absolute, and ours a share of the market's two terms.
+    tolerance = residual / (2 * float(steady["capital"]))
+
     def call(nudge: float) -> Any:
         tfp = np.append(problems.productivity(ref, nudge)[:-1], ref.p["tfp"])
-        return ej.transition(steady, {"tfp": tfp}, horizon=len(tfp), tolerance=TOLERANCE)["capital"]
+        return ej.transition(steady, {"tfp": tfp}, horizon=len(tfp), tolerance=tolerance)["capital"]
 
     dates, capital = np.array(ref.at["dates"]), steady["capital"]
     return Run(call, lambda path: ref.error(capital_nonlinear=path[dates] / capital - 1))

@@ -63,9 +63,7 @@ def _operator(settings: Settings, parameters: Parameters) -> tuple[Operator, Any
         name: tables | {"value": Table(tables["value"].values + 1, tables["value"].slopes)}
         for name, tables in blank.items()
     }
-    reads = sum(math.prod(node.layout.shape) * node.outcomes for node in segment.nodes.values()) * (
-        16 if plan.smooth else 1
-    )
+    reads = sum(math.prod(node.layout.shape) * node.outcomes for node in segment.nodes.values())
     monotone = not plan.smooth and all(node.layout.additive and not node.expectable for node in plan.nodes())
     operator = Operator(
         step,
@@ -74,7 +72,7 @@ def _operator(settings: Settings, parameters: Parameters) -> tuple[Operator, Any
         ravel_pytree(marked)[0] > 0,
         monotone,
         plan.smooth,
-        reads <= _LARGEST_DENSE_WORK,
+        reads * (64 if plan.smooth else 1) <= _LARGEST_DENSE_WORK,
     )
     return operator, again
 

@@ -205,6 +205,8 @@ class Date(eqx.Module):
     def _entering(self, survivors: BySegment, newborn: Array) -> BySegment:
         """The mass that enters each age. A life cycle counts it relative to this date's newborns."""
         first = first_stage(self.plan).name
+        if not has_newborns(self.plan):
+            return ({first: jnp.zeros_like(newborn[None])} | survivors[0],)
         if not self.plan.ages:
             dead = 1 - sum(mass.sum() for mass in survivors[0].values())
             return (survivors[0] | {first: survivors[0].get(first, 0) + dead * newborn[None]},)

@@ -190,7 +190,7 @@ def _begin(
         return either(length < shortest, (trial, length, trial - step), (best, shortest, (best + trial) / 2))
 
     levels = jnp.repeat(jnp.stack([final[name] for name in system.wiring.unknowns]), system.horizon)
-    guess = lax.fori_loop(0, 6, improve, (levels, jnp.full((), jnp.inf, levels.dtype), levels))[0]
+    guess = lax.fori_loop(0, 4, improve, (levels, jnp.full((), jnp.inf, levels.dtype), levels))[0]
     return anderson.begin(guess, levels, guide.inverse, max_steps), guide.singular
 
 

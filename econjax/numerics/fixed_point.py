@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array
 
+from econjax.kernels.graph import repeat
 from econjax.numerics.linear import Linear, Vector, solve_linear, solve_once
 
 CONVERGED, RUNNING, OUT_OF_STEPS, UNDISCOUNTED, ROUNDING, NOT_A_NUMBER = range(6)
@@ -67,6 +68,20 @@ def newton_matrix(operator: Operator, x: Vector, by_products: Any, finite: Array
     return lambda v: v - jnp.where(finite, slope(jnp.where(finite, v * scale, 0)) * (1 / scale), 0)
 
 
+def _evaluation_steps(apply: Linear, b: Vector, ones: Vector, spent: Vector) -> tuple[Vector, Vector]:
+    """A rough solution and its residual, by modified policy iteration and a shift of all values.
+
+    On grids a product costs less than BiCGStab's bookkeeping, and this is often enough.
+    """
+
+    def step(_: Array, state: tuple[Vector, Vector]) -> tuple[Vector, Vector]:
+        return state[0] + state[1], state[1] - apply(state[1])
+
+    x, residual = repeat(32, step, (jnp.zeros_like(b), b))
+    shift = jnp.nan_to_num(residual @ spent / (spent @ spent))
+    return x + shift * ones, residual - shift * spent
+
+
 def advance(operator: Operator, state: Iterate, tolerance: float, max_steps: int) -> Iterate:
     """One step. A Newton step's length is the error of `x`, and stopping rests on that."""
     x, eps = state.x, jnp.finfo(state.x.dtype).eps
@@ -83,7 +98,8 @@ def advance(operator: Operator, state: Iterate, tolerance: float, max_steps: int
         apply = newton_matrix(operator, x, by_products, finite, scale)
         counted = finite & operator.is_value
         ones = jnp.where(counted, 1 / scale, 0)
-        handed = 1 - apply(ones) * scale
+        spent = apply(ones)
+        handed = 1 - spent * scale
         discount = jnp.where(counted, handed, 0).max()
         endless = counted.any() & (jnp.where(counted, handed, 1).min() >= 1 - 4 * eps)
         bounded = discount < 1 - 1e3 * eps
@@ -98,12 +114,10 @@ def advance(operator: Operator, state: Iterate, tolerance: float, max_steps: int
             first = state[0] == 0
             b, wanted = jnp.where(first, gap, ones), jnp.where(first, accuracy, eps**0.4)
             # Grid choices make long chains of states, on which one run of BiCGStab can break down.
-            careful = operator.dense or not operator.smooth
-            x = (
-                solve_linear(apply, b, wanted, dense=operator.dense)
-                if careful
-                else solve_once(apply, b, wanted)
-            )
+            if operator.dense or not operator.smooth:
+                x = solve_linear(apply, b, wanted, _evaluation_steps(apply, b, ones, spent), operator.dense)
+            else:
+                x = solve_once(apply, b, wanted)
             return state[0] + 1, jnp.where(first, x, state[1]), x
 
         def wanted(state: tuple[Array, Vector, Vector]) -> Array:

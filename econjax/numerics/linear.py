@@ -66,11 +66,18 @@ def solve_once(apply: Linear, b: Vector, tolerance: ArrayLike) -> Vector:
     return jnp.where(solved, x, jnp.nan)
 
 
-def solve_linear(apply: Linear, b: Vector, tolerance: ArrayLike, *, dense: bool = True) -> Vector:
+def solve_linear(
+    apply: Linear,
+    b: Vector,
+    tolerance: ArrayLike,
+    guess: tuple[Vector, Vector] | None = None,
+    dense: bool = True,
+) -> Vector:
     """The x with `apply(x) = b`, with a true residual below `tolerance` times b.
 
     Small systems are factorised, unless `dense` is false. For others BiCGStab is restarted, with
-    Richardson steps in between, which suit operators of the form I - (a contraction).
+    Richardson steps in between, which suit operators of the form I - (a contraction). It starts from a
+    `guess` of x and its residual.
     """
     if dense and b.size <= LARGEST_DENSE:
         return _factorise(apply, b, tolerance)
@@ -101,7 +108,7 @@ def solve_linear(apply: Linear, b: Vector, tolerance: ArrayLike, *, dense: bool 
             (state[0] <= _MOST_ATTEMPTS) & ~_settled(*state[1:], b, tolerance) & jnp.isfinite(state[2]).all()
         )
 
-    _, x, residual = lax.while_loop(unsettled, restart, (jnp.int32(1), jnp.zeros_like(b), b))
+    _, x, residual = lax.while_loop(unsettled, restart, (jnp.int32(1), *(guess or (jnp.zeros_like(b), b))))
     return jnp.where(_settled(x, residual, b, tolerance), x, jnp.nan)
 
 

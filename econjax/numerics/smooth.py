@@ -33,14 +33,14 @@ _FLATTEST = 1e-3
 class SmoothTable(eqx.Module):
     """A `Table` with slopes, ready to be read anywhere.
 
-    `rows` has one row for each node, with the main axis running fastest, and describes the cell that
-    ends at that node; the first cell lies below the grid. A row holds the cell's start, y there, the
-    slope of y, the cubic for the value, and a cubic for the slope along each lesser axis.
+    `columns` have one entry for each node, with the main axis running fastest, for the cell that ends at
+    that node; the first cell lies below the grid. They hold the cell's start, y there, the slope of y,
+    the cubic for the value, and a cubic for the slope along each lesser axis.
     """
 
     axes: tuple[Axis | None, ...]
     power: Float[Array, ""]
-    rows: Float[Array, "cells coefficients"]
+    columns: tuple[Float[Array, " cells"], ...]
     main: int = eqx.field(static=True)
     strides: tuple[int, ...] = eqx.field(static=True)
 
@@ -76,7 +76,7 @@ class SmoothTable(eqx.Module):
         for k in self.lesser:
             columns += cells.cubic(last(slopes[k]), last(along(k, slopes[main])))
         self.power = cells.power
-        self.rows = jnp.stack(jnp.broadcast_arrays(*columns), -1).reshape(-1, len(columns))
+        self.columns = stored(tuple(column.ravel() for column in jnp.broadcast_arrays(*columns)))
 
     def axis(self, k: int) -> Axis:
         return cast(Axis, self.axes[k])
@@ -101,11 +101,10 @@ class SmoothTable(eqx.Module):
 
         def add_corner(corner: Array | int, so_far: _Blend) -> _Blend:
             ends = {k: cell.end(corner >> j & 1) for j, (k, cell) in enumerate(cells.items())}
-            flat = sum((end.node * self.strides[k] for k, end in ends.items()), base)
-            first = stored(flat * self.rows.shape[1])
+            flat = stored(sum((end.node * self.strides[k] for k, end in ends.items()), base))
 
             def numbers(start: int, n: int) -> list[Array]:
-                return [read(self.rows.ravel(), first + j) for j in range(start, start + n)]
+                return [read(column, flat) for column in self.columns[start : start + n]]
 
             start, offset, rate, *cubic = numbers(0, 7)
             y = offset + rate * (x - start)
