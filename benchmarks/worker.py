@@ -9,7 +9,9 @@ import time
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-WARM_SECONDS, MOST_CALLS, NUDGE = 0.5, 51, 1e-5
+import numpy as np
+
+WARM_SECONDS, MOST_CALLS, NUDGE = 1.5, 151, 3e-6
 
 
 class Run(NamedTuple):
@@ -61,6 +63,8 @@ def measure(function: str, settings: list[dict[str, Any]], warm: bool, buffers: 
         prepare = getattr(importlib.import_module(f"benchmarks.{module}"), name)
     except ModuleNotFoundError as missing:
         return {"skipped": f"{missing.name} is not installed"}
+    # Until a process has freed one large array, glibc may return and fetch the same pages on every call.
+    np.empty(30 * 2**20, np.uint8)
     before, trials = peak_bytes(), []
     for setting in settings:
         run = prepare(**setting)

@@ -18,6 +18,8 @@ _OPTIONS: dict[str, Any] = {"xla_cpu_prefer_vector_width": 512}
 if jax.__version_info__ < (0, 11):  # there the older code generator compiles a third faster
     _OPTIONS["xla_cpu_use_fusion_emitters"] = False
 
+_IN_TURN = {"xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED"}
+
 with jax.ensure_compile_time_eval():
     _PLAIN = get_opaque_trace_state()
 
@@ -31,12 +33,17 @@ def tracing(*inputs: Any) -> bool:
     return _transformed() and traced(inputs, jax.device_put(0.0))
 
 
-def compiled(*static: int) -> Callable[[Function], Function]:
-    """`jax.jit` with the `static` arguments, and with options that only an outermost `jit` may take."""
+def compiled(*static: int, side_by_side: bool = False) -> Callable[[Function], Function]:
+    """`jax.jit` with the `static` arguments, and with options that only an outermost `jit` may take.
+
+    On a CPU, handing a loop's tiny operations to other threads costs more than they do. So operations are
+    ordered to run in turn, unless the function has long parts that can run `side_by_side`.
+    """
+    options = _OPTIONS | ({} if side_by_side else _IN_TURN)
 
     def decorate(function: Function) -> Function:
         inner = jax.jit(function, static_argnums=static)
-        outermost = jax.jit(function, static_argnums=static, compiler_options=_OPTIONS)
+        outermost = jax.jit(function, static_argnums=static, compiler_options=options)
 
         @functools.wraps(function)
         def call(*arguments: Any) -> Any:

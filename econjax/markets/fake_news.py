@@ -29,8 +29,12 @@ def fake_news(
     inputs: Sequence[str],
     outputs: Sequence[str],
     horizon: int,
+    negligible: float,
 ) -> dict[str, dict[str, Matrix]]:
-    """The derivative of each output at date t with respect to each input at date s."""
+    """The derivative of each output at date t with respect to each input at date s.
+
+    News from further off is left out once its effect has faded to a `negligible` share of the largest.
+    """
     plan, solution = group.plan, settled.solutions[0]
     decisions = decisions_of(*settled.solutions)
     # Nobody hears of, or lives to see, a date that is further off than the longest life.
@@ -54,9 +58,17 @@ def fake_news(
     by_input, by_output = (jnp.eye(len(names), dtype=level.dtype) for names in (inputs, outputs))
     first = jnp.zeros(reach, level.dtype).at[0].set(1)
 
+    @jax.jit  # so that asking for its shapes does not trace it twice
     def news(ahead: Ahead, now: Array) -> tuple[Ahead, tuple[Array, tuple[Array, ...]]]:
         ahead, (aggregates, survivors) = jax.vmap(react)(now * by_input, ahead)
         return ahead, (aggregates, jnp.unstack(survivors))
+
+    def fading(state: tuple[Ahead, Array, Array], now: Array) -> tuple[tuple[Ahead, Array, Array], Any]:
+        ahead, recent, largest = state
+        nothing = jax.tree.map(jnp.zeros_like, jax.eval_shape(news, ahead, now))
+        ahead, effects = lax.cond((recent < negligible * largest).all(), lambda *_: nothing, news, ahead, now)
+        sizes = jnp.stack([jnp.abs(survivors).max() for survivors in effects[1]])
+        return (ahead, jnp.maximum(sizes, 0.8 * recent), jnp.maximum(sizes, largest)), effects
 
     def earlier(worth: BySegment, now: Array) -> tuple[BySegment, tuple[Array, ...]]:
         (worth,) = jax.vmap(pull_back)((now * by_output, worth))
@@ -65,7 +77,9 @@ def fake_news(
     def zeros(like: Any, n: int) -> Any:
         return jax.tree.map(lambda x: jnp.zeros((n, *x.shape), x.dtype), like)
 
-    at_once, moved = lax.scan(news, zeros(settled.ahead, len(inputs)), first)[1]
+    calm, unmoved = zeros(settled.ahead, len(inputs)), jnp.zeros_like(level)
+    step, start = (fading, (calm, unmoved, unmoved)) if negligible and not plan.ages else (news, calm)
+    at_once, moved = lax.scan(step, start, first)[1]
     worth = lax.scan(earlier, zeros(settled.survivors, len(outputs)), first[:-1])[1]
 
     def matrix(o: int, i: int) -> Matrix:

@@ -168,7 +168,7 @@ def jacobian(steady: Equilibrium, shocks: Sequence[str] | str = (), *, horizon: 
     return result
 
 
-@compiled(1, 2)
+@compiled(1, 2, side_by_side=True)
 def _jacobian(steady: Equilibrium, shocks: tuple[str, ...], horizon: int) -> Jacobian:
     wiring = steady.wiring
     wanted = [name for name in (*wiring.variables, *wiring.markets, *shocks) if not steady[name].ndim]

@@ -81,17 +81,9 @@ def linear_households(steady: Equilibrium, partial: Partial, dates: Dates) -> Ag
     return households
 
 
-def _households(steady: Equilibrium, names: Sequence[str], wanted: Sequence[str], horizon: int) -> Partial:
-    wiring, partial = steady.wiring, {}
-    moved, needed = wiring.downstream(names), upstream(wiring.graph, wanted)
-    for group in wiring.groups.values():
-        inputs = [name for name in dict.fromkeys(wiring.graph[group.key]) if name in moved]
-        if inputs and (outputs := [name for name in group.aggregates if name in needed]):
-            partial |= fake_news(group, steady.groups[group.name], steady.values, inputs, outputs, horizon)
-    return partial
-
-
-def linearised(steady: Equilibrium, shocks: tuple[str, ...], wanted: Sequence[str], horizon: int) -> Linear:
+def linearised(
+    steady: Equilibrium, shocks: tuple[str, ...], wanted: Sequence[str], horizon: int, negligible: float = 0
+) -> Linear:
     """The derivatives of the `wanted` variables, and the inverse of the conditions' in the unknowns.
 
     Only households link distant dates. So the rows of their matrices are pulled back through the functions
@@ -99,7 +91,12 @@ def linearised(steady: Equilibrium, shocks: tuple[str, ...], wanted: Sequence[st
     """
     wiring, names = steady.wiring, [*steady.wiring.unknowns, *shocks]
     dates = Dates(horizon, wiring.moved_by(shocks), steady.values, steady.values)
-    partial = _households(steady, names, wanted, horizon)
+    moving, needed, partial = wiring.downstream(names), upstream(wiring.graph, wanted), {}
+    for name, group in wiring.groups.items():
+        inputs = [x for x in dict.fromkeys(wiring.graph[group.key]) if x in moving]
+        if inputs and (outputs := [y for y in group.aggregates if y in needed]):
+            settled = steady.groups[name]
+            partial |= fake_news(group, settled, steady.values, inputs, outputs, horizon, negligible)
     level = {name: dates.constant(steady[name]) for name in names}
     held = {name: dates.constant(steady[name]) for g in wiring.groups.values() for name in g.aggregates}
 

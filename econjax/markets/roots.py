@@ -57,7 +57,13 @@ def find_root(system: System, search: Any, data: Any) -> tuple[Any, Any]:
 
     A concrete call loops on the host, so it shows progress and stops on Ctrl-C.
     """
-    return _root(data, lax.stop_gradient(search), system=system)[1:]
+    if tracing(data, search):
+        return _root(data, lax.stop_gradient(search), system=system)[1:]
+    with progress(None, "clearing markets") as bar:
+        while search.outcome.item() == RUNNING:
+            search, results = _advance(system, search, data)
+            bar.update()
+    return search, results
 
 
 @eqx.filter_custom_jvp
@@ -66,15 +72,10 @@ def _root(data: Any, search: Any, *, system: System) -> tuple[Array, Any, Any]:
         advance = functools.partial(_advance, system)
         blank = jax.tree.map(jnp.zeros_like, jax.eval_shape(advance, search, data)[1])
         search, results = lax.while_loop(
-            lambda state: state[0].outcome == RUNNING,
-            lambda state: advance(state[0], data),
-            (search, blank),
+            lambda state: state[0].outcome == RUNNING, lambda state: advance(state[0], data), (search, blank)
         )
-        return search.trial, search, results
-    with progress(None, "clearing markets") as bar:
-        while search.outcome.item() == RUNNING:
-            search, results = _advance(system, search, data)
-            bar.update()
+    else:  # under a plain `grad`, the values themselves are concrete
+        search, results = find_root(system, search, data)
     return search.trial, search, results
 
 

@@ -38,6 +38,9 @@ from econjax.model.parameters import Parameters, gather
 from econjax.population.distributions import Distribution
 from econjax.population.strays import any_strays
 
+_NEGLIGIBLE = 1e-4
+"""A Jacobian that only guides a search leaves out news with less than this share of the largest effect."""
+
 
 class Transition(Paths):
     """Every variable's level at each date, from the `initial` equilibrium to the `final` one."""
@@ -174,13 +177,13 @@ def _final(steady: Equilibrium, numbers: Numbers, tolerance: float | None) -> Eq
     raise ModelError(f"The last levels in `changes` hold for ever, but their equilibrium failed. {reason}")
 
 
-@compiled(0)
+@compiled(0, side_by_side=True)
 def _begin(
     system: Foresight, data: Experiment, guide: Linear | None, max_steps: int
 ) -> tuple[anderson.Anderson, Array]:
     """A search from the path that clears the markets if households respond linearly."""
     final, conditions = data.final, system.wiring.conditions
-    guide = guide or linearised(final, (), conditions, system.horizon)
+    guide = guide or linearised(final, (), conditions, system.horizon, _NEGLIGIBLE)
     households = linear_households(final, guide.households, system.dates(data.initial, final))
 
     def improve(_: Array, state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
