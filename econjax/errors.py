@@ -29,6 +29,11 @@ def listed(names: Iterable[Any]) -> str:
     return ", ".join(f"`{name}`" for name in names)
 
 
+def capital(text: str) -> str:
+    """`text` as the start of a sentence."""
+    return text[0].upper() + text[1:]
+
+
 def traced(*trees: Any) -> bool:
     """Whether JAX is tracing any of these values, so that a fault must become NaN, not an exception."""
     return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(trees))

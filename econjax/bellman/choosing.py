@@ -8,13 +8,14 @@ from jaxtyping import Array
 
 from econjax.bellman.budget import find_budget
 from econjax.bellman.egm import EGM
-from econjax.bellman.loops import room_for, unravel
+from econjax.bellman.loops import room_for
 from econjax.bellman.method import Method, Problem
 from econjax.bellman.person import Pick, n_options
 from econjax.bellman.points import Points
 from econjax.bellman.searches import Exhaustive
 from econjax.errors import ModelError
 from econjax.kernels.backends import Backend
+from econjax.kernels.indices import unravel
 from econjax.model.inputs import Context
 from econjax.model.node import Node
 from econjax.model.scope import Place
@@ -77,10 +78,14 @@ def problem_at(
     return Problem(node, context, points, room or room_for(points.size), backend)
 
 
-def choose(node: Node, context: Context, points: Points, backend: Backend | None) -> tuple[Pick, Array]:
-    """The best choice at each point, and where the method's assumption fails."""
-    problem = problem_at(node, context, points, backend)
+def choose(
+    node: Node, context: Context, points: Points, backend: Backend | None, held: Pick | None = None
+) -> tuple[Pick, Array]:
+    """The best choice at each point, unless one is `held`, and where the method's assumption fails."""
+    problem = dataclasses.replace(problem_at(node, context, points, backend), held=held)
     pick, doubt = method_of(node, context)[0].maximise(problem)
+    if held and not held.peaks:
+        pick = Pick(jnp.where((held.index >= 0) & (pick.index >= 0), held.index, pick.index))
     doubt = jnp.broadcast_to(doubt, problem.points.shape)
     return pick, doubt.any(-1) if node.layout.tastes else doubt
 

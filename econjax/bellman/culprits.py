@@ -7,8 +7,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from econjax.bellman.loops import unravel
 from econjax.bellman.person import Person
+from econjax.kernels.indices import unravel
 from econjax.model.graph import upstream
 from econjax.model.node import Draw
 from econjax.numerics.processes import impropriety

@@ -109,8 +109,8 @@ def _not_converged(report: fixed_point.Convergence, tolerance: float, dtype: Any
     }
     cause = causes.get(
         int(report.outcome),
-        "Likely causes are people so patient that they save off the top of a grid, choices that cycle "
-        "between two points, or too low a `max_steps`.",
+        "Likely causes are people so patient that they save off the top of a grid, a grid so coarse that "
+        "choices cycle between two points, or too low a `max_steps`.",
     )
     return (
         f"The infinite horizon did not converge: the residual is {float(report.residual):.3g} after "

@@ -77,7 +77,7 @@ class EGM(Method):
         grids = rows.map(functools.partial(_endogenous_row, row_problem, budget, nodes, least, most))
         grids = jax.tree.map(lambda x: x.reshape(rows.size, *x.shape[len(rows.shape) :]), grids)
         decide = functools.partial(_decide, problem, grids, Envelope(grids.resources))
-        peak, top, doubted = points.map(decide, row_of, spent, saved)
+        peak, top, doubted = points.map(decide, row_of, spent, saved, *problem.starts)
         return (peak,), top, doubted
 
     def _nodes(self, problem: Problem, saved: tuple[Array, Array]) -> Array:
@@ -110,7 +110,14 @@ class _Row(NamedTuple):
 
 
 def _decide(
-    problem: Problem, grids: _Row, envelope: Envelope, place: Place, row: Array, spent: _Ends, saved: _Ends
+    problem: Problem,
+    grids: _Row,
+    envelope: Envelope,
+    place: Place,
+    row: Array,
+    spent: _Ends,
+    saved: _Ends,
+    held: Array | None = None,
 ) -> tuple[Peak, Array, Array]:
     """One person's best choice, its height, and whether EGM's assumptions are in doubt."""
     node, width = problem.node, saved[1] - saved[0]
@@ -131,7 +138,9 @@ def _decide(
     segment, along = envelope.best(row, level, lambda *at: choosing(share(*at)).height())
     lo, hi = cell(jnp.maximum(segment, 1))
     radius = jnp.minimum((hi - lo) / jnp.abs(width), 1)
-    peak, top = climb(lambda at: choosing(at).height(), share(segment, along), radius, problem.edges)
+    start = share(segment, along)
+    start = start if held is None else jnp.where(jnp.isnan(held), start, held)
+    peak, top = climb(lambda at: choosing(at).height(), start, radius, problem.edges)
     doubted = read(grids.doubt, row) & attained(top)
     if node.layout.intervals[0] in upstream(node.graph, node.layout.conditions):
         # A condition with no slope gives the climb no way back inside it.

@@ -7,9 +7,10 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Bool, Int
 
-from econjax.bellman.loops import room_for, total, unravel
+from econjax.bellman.loops import room_for, total
 from econjax.bellman.person import Person, Pick
 from econjax.bellman.points import Points
+from econjax.kernels.indices import unravel
 from econjax.model.graph import upstream
 from econjax.model.inputs import Context
 from econjax.model.node import Move, Node

@@ -11,9 +11,10 @@ from jax import lax
 from jax.flatten_util import ravel_pytree
 from jaxtyping import Array
 
+from econjax.bellman.person import NO_CHOICE, Pick
 from econjax.bellman.settings import Settings
 from econjax.bellman.smoothing import Tables, curvature_of
-from econjax.bellman.sweep import Solved, blank_tables, sweep
+from econjax.bellman.sweep import Solved, blank_tables, sweep, unsolved
 from econjax.display.progress import progress
 from econjax.kernels.compiling import compiled
 from econjax.model.inputs import Inputs
@@ -39,9 +40,12 @@ def _operator(settings: Settings, parameters: Parameters) -> tuple[Operator, Any
     def entries(solved: dict[str, Solved]) -> Vector:
         return ravel_pytree({name: solved[name].tables for name in segment.entries})[0]
 
-    @jax.jit  # so that asking for its shapes does not trace it twice
-    def step(x: Vector) -> tuple[Vector, dict[str, Solved]]:
-        solved = sweep(segment, context, unflatten(x), curvature, settings.backend, devices=settings.devices)
+    def step(x: Vector, last: dict[str, Solved], hold: Array) -> tuple[Vector, dict[str, Solved]]:
+        picks = {n: Pick(jnp.where(hold, s.pick.index, NO_CHOICE), s.pick.peaks) for n, s in last.items()}
+        held = picks if plan.smooth else None
+        solved = sweep(
+            segment, context, unflatten(x), curvature, settings.backend, held=held, devices=settings.devices
+        )
         return entries(solved), solved
 
     def again(x: Vector, solved: dict[str, Solved]) -> dict[str, Solved]:
@@ -83,7 +87,7 @@ def _begin(settings: Settings, operator: Operator, start: Tables | None) -> Iter
     tables = blank_tables(plan, plan.segments[0].entries, 1) if start is None else start
     blank = jnp.array([(tables[name]["value"].values == 0).all() for name in tables]).all()
     plain_steps = 0 if operator.monotone else jnp.where(blank, 20, 0)
-    return fixed_point.begin(operator, ravel_pytree(tables)[0], plain_steps)
+    return fixed_point.begin(ravel_pytree(tables)[0], unsolved(plan, plan.segments[0]), plain_steps)
 
 
 @compiled(0)

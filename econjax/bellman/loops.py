@@ -11,10 +11,9 @@ from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
-from jax import lax
 from jaxtyping import Array
 
-from econjax.kernels.graph import repeat
+from econjax.kernels.indices import repeat, unravel
 
 _UNROLLED = 3
 FEWEST_BATCHES = 4
@@ -43,15 +42,6 @@ def total(term: Callable[[Array, int], Array], n: int, room: int, dtype: jnp.dty
     # Reverse mode would otherwise keep every outcome's intermediate values.
     one = jax.checkpoint(lambda i: term(i, room), prevent_cse=False)
     return repeat(n, lambda i, so_far: so_far + one(i), jnp.zeros((), dtype))
-
-
-def unravel(flat: Array, shape: tuple[int, ...]) -> tuple[Array, ...]:
-    """The position on each axis of a row-major index."""
-    strides = (math.prod(shape[k + 1 :]) for k in range(len(shape)))
-    return tuple(
-        lax.rem(lax.div(flat, jnp.int32(stride)), jnp.int32(n)) if len(shape) > 1 else flat
-        for stride, n in zip(strides, shape, strict=True)
-    )
 
 
 def search_here(

@@ -12,16 +12,16 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool
 
 from econjax.bellman.kinks import meets_edges
-from econjax.bellman.loops import search_here, unravel
-from econjax.bellman.person import NO_CHOICE, NOT_A_NUMBER, Person, Pick
+from econjax.bellman.loops import search_here
+from econjax.bellman.person import NO_CHOICE, NOT_A_NUMBER, Person, Pick, no_pick
 from econjax.bellman.points import Points
 from econjax.kernels.backends import Backend
-from econjax.kernels.graph import repeat
+from econjax.kernels.indices import repeat, unravel
 from econjax.kernels.search import search
 from econjax.model.inputs import Context
 from econjax.model.node import Node
 from econjax.model.scope import Place
-from econjax.numerics.peaks import HELD, Peak, attained
+from econjax.numerics.peaks import Peak, attained
 
 
 @dataclasses.dataclass(frozen=True)
@@ -35,6 +35,8 @@ class Problem:
     backend: Backend | None = None
     nested: bool = False
     """Whether this runs inside the objective of another stage."""
+    held: Pick | None = None
+    """Where its index is not negative, a choice to keep, whose peak is only to be followed."""
 
     @property
     def choices(self) -> tuple[int, ...]:
@@ -45,6 +47,13 @@ class Problem:
     def edges(self) -> bool:
         """Whether a best continuous choice can sit on a kink or a constraint."""
         return meets_edges(self.node, self.context)
+
+    @property
+    def starts(self) -> tuple[Array, ...]:
+        """For each `Interval`, the share of the peak that is held, or NaN. It is empty if none can be."""
+        if self.held is None:
+            return ()
+        return tuple(jnp.where(self.held.index >= 0, peak.share, jnp.nan) for peak in self.held.peaks)
 
     def person(self, place: Place, room: int | None = None) -> Person:
         return Person(self.node, self.context, place, room=room or self.room)
@@ -66,7 +75,8 @@ class Problem:
         """The problem that is left once the choices from grids and sets are made, by their flat index."""
         positions = dict(zip(self.node.layout.finite, unravel(flat, self.choices), strict=True))
         chosen = self.person(Place({}, {})).choosing(positions)
-        return dataclasses.replace(self, points=self.points.adding(Place(chosen.known, positions)))
+        held = self.held and Pick(jnp.where(self.held.index == flat, flat, NO_CHOICE), self.held.peaks)
+        return dataclasses.replace(self, points=self.points.adding(Place(chosen.known, positions)), held=held)
 
     def over_finite_choices(
         self, solve: Callable[["Problem"], tuple[tuple[Peak, ...], Array, Array]]
@@ -76,6 +86,8 @@ class Problem:
         def consider(flat: Array, so_far: Any) -> Any:
             peaks, height, doubt = solve(self.fixing(flat))
             index = jnp.where(jnp.isnan(height), NOT_A_NUMBER, jnp.where(attained(height), flat, NO_CHOICE))
+            if self.held:
+                height = jnp.where(attained(height) & (self.held.index == flat), jnp.inf, height)
             better = (height > so_far[1]) | jnp.isnan(height)
             best = jax.tree.map(
                 lambda a, b: jnp.where(better, a, b), (Pick(index, peaks), height), so_far[:2]
@@ -83,10 +95,7 @@ class Problem:
             return *best, doubt | so_far[2]
 
         zeros = jnp.zeros(self.points.shape, self.context.plan.dtype)
-        nowhere = (Peak(zeros, zeros, jnp.full(zeros.shape, HELD, jnp.int8)),) * len(
-            self.node.layout.intervals
-        )
-        none = Pick(jnp.full(zeros.shape, NO_CHOICE, jnp.int32), nowhere), zeros - jnp.inf, zeros != 0
+        none = no_pick(self.node, zeros), zeros - jnp.inf, zeros != 0
         n = math.prod(self.choices)
         pick, _, doubt = consider(jnp.int32(0), none) if n == 1 else repeat(n, consider, none)
         return pick, doubt

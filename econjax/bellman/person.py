@@ -12,13 +12,14 @@ from jax import lax
 from jaxtyping import Array, Bool, Float, Int
 
 from econjax.bellman.kinks import meets_edges
-from econjax.bellman.loops import total, unravel
+from econjax.bellman.loops import total
 from econjax.errors import ModelError
+from econjax.kernels.indices import unravel
 from econjax.model.graph import upstream
 from econjax.model.inputs import Context
 from econjax.model.node import Draw, Move, Node
 from econjax.model.scope import Place, Scope, guarded
-from econjax.numerics.peaks import Height, Peak, penalty, shares
+from econjax.numerics.peaks import HELD, Height, Peak, penalty, shares
 from econjax.numerics.tables import Coordinate, doom, doomed
 
 NO_CHOICE, NOT_A_NUMBER = -1, -2
@@ -32,6 +33,12 @@ class Pick(eqx.Module):
     peaks: tuple[Peak, ...] = ()
     """One for each `Interval`."""
     probabilities: Float[Array, "... options"] | None = None
+
+
+def no_pick(node: Node, zeros: Array) -> Pick:
+    """A `Pick` of the shape of `zeros`, in which nothing is chosen."""
+    nowhere = Peak(zeros, zeros, jnp.full(zeros.shape, HELD, jnp.int8))
+    return Pick(jnp.full(zeros.shape, NO_CHOICE, jnp.int32), (nowhere,) * len(node.layout.intervals))
 
 
 class Person(Scope):

@@ -11,10 +11,10 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array
 
-from econjax.bellman.loops import unravel
 from econjax.bellman.method import Method, Problem, found
 from econjax.bellman.person import Pick, height_of
 from econjax.errors import ModelError, suggest
+from econjax.kernels.indices import unravel
 from econjax.kernels.search import monotone_search
 from econjax.model.graph import upstream
 from econjax.model.node import Node
@@ -101,17 +101,22 @@ class Exhaustive(Method):
             on_slope | ~attained(heights) | (jnp.arange(pieces) == best[..., None]), -jnp.inf, heights
         )
         rival = jnp.where(rivals.max(-1) > -jnp.inf, jnp.argmax(rivals, -1), -1)
+        rival = jnp.where(problem.held.index >= 0, -1, rival) if problem.held else rival
         radius = jnp.asarray(1 / (pieces * shape[0] - 1), heights.dtype)
 
-        def polish(place: Place, piece: Array, indices: Array) -> tuple[tuple[Peak, ...], Array]:
+        def polish(
+            place: Place, piece: Array, indices: Array, *held: Array
+        ) -> tuple[tuple[Peak, ...], Array]:
             starts = self._shares(problem, piece, unravel(jnp.maximum(indices[piece], 0), shape))
+            if held:
+                starts = tuple(jnp.where(jnp.isnan(a), b, a) for a, b in zip(held, starts, strict=True))
             starts = tuple(jnp.where(piece < 0, jnp.nan, start) for start in starts)
             height, args = height_of(problem.node, problem.room), (problem.context, place, None)
             peaks, top = climb_all(height, starts, radius, args, problem.edges)
             return peaks, jnp.where(piece < 0, -jnp.inf, top)
 
         def attempt(k: Array, so_far: tuple[tuple[Peak, ...], Array]) -> tuple[tuple[Peak, ...], Array]:
-            new = problem.points.map(polish, jnp.where(k == 0, best, rival), indices)
+            new = problem.points.map(polish, jnp.where(k == 0, best, rival), indices, *problem.starts)
             return jax.tree.map(lambda a, b: jnp.where((k == 0) | (new[1] > so_far[1]), a, b), new, so_far)
 
         zeros = jnp.zeros(problem.points.shape, heights.dtype)

@@ -14,7 +14,7 @@ from econjax.bellman.choosing import choose
 from econjax.bellman.faults import fault_kinds, first_fault
 from econjax.bellman.kinks import meets_edges
 from econjax.bellman.loops import room_for
-from econjax.bellman.person import Pick, follow, n_options, settle
+from econjax.bellman.person import Pick, follow, n_options, no_pick, settle
 from econjax.bellman.points import Points
 from econjax.bellman.smoothing import Tables, looking_ahead
 from econjax.kernels.backends import Backend
@@ -47,31 +47,33 @@ def sweep(
     backend: Backend | None = None,
     *,
     given: Mapping[str, Solved] | None = None,
+    held: Mapping[str, Pick] | None = None,
     devices: Devices | None = None,
 ) -> dict[str, Solved]:
     """Solve every stage of one age, from the tables of the next.
 
     With `given`, an earlier result for the same inputs, nothing is searched or checked again. That
-    is all that derivatives need.
+    is all that derivatives need. For `held`, see `Problem`.
     """
     solved: dict[str, Solved] = {}
     for node in reversed(segment.nodes.values()):
         ahead = looking_ahead(node, context, tables_of(solved), later, curvature)
         points = Points.product(context, node.layout.states)
         earlier = None if given is None else given[node.name]
-        work = functools.partial(_solve_at, node, backend)
-        tables, pick, kinds = _spread(devices, work, points, earlier.pick if earlier else None, ahead)
+        work = functools.partial(_solve_at, node, backend, earlier is None)
+        known = earlier.pick if earlier else held[node.name] if held else None
+        tables, pick, kinds = _spread(devices, work, points, known, ahead)
         tables = _mended(node, points, tables)
         solved[node.name] = Solved(tables, pick, earlier.fault if earlier else first_fault(kinds))
     return solved
 
 
 def _solve_at(
-    node: Node, backend: Backend | None, points: Points, pick: Pick | None, context: Context
+    node: Node, backend: Backend | None, search: bool, points: Points, pick: Pick | None, context: Context
 ) -> tuple[dict[str, Table], Pick, Array | None]:
-    if pick is not None:
+    if pick is not None and not search:
         return *_evaluated(node, context, points, pick), None
-    pick, doubt = choose(node, context, points, backend)
+    pick, doubt = choose(node, context, points, backend, pick)
     tables, pick = _evaluated(node, context, points, checkpoint_name(pick, SEARCHED))
     return tables, pick, fault_kinds(node, context, points, tables["value"].values, pick, doubt)
 
@@ -114,6 +116,19 @@ def blank_tables(plan: Plan, stages: tuple[str, ...], expected: float = 0) -> di
         )
 
     return {s: {c: table(s, 0 if c == "value" else expected) for c in plan.channels[s]} for s in stages}
+
+
+def unsolved(plan: Plan, segment: Segment) -> dict[str, Solved]:
+    """What `sweep` returns, with no choice made and no value found."""
+
+    def stage(node: Node, tables: dict[str, Table]) -> Solved:
+        zeros = jnp.zeros((*node.layout.shape, *[n_options(node)] * bool(node.layout.tastes)), plan.dtype)
+        pick = no_pick(node, zeros)
+        pick = Pick(pick.index, pick.peaks, zeros if node.layout.tastes else None)
+        return Solved(tables, pick, jnp.zeros(2, jnp.int32))
+
+    tables = blank_tables(plan, tuple(segment.nodes))
+    return {name: stage(node, tables[name]) for name, node in segment.nodes.items()}
 
 
 def tabulate(node: Node, context: Context, points: Points, pick: Pick) -> tuple[dict[str, Table], Pick]:

@@ -105,9 +105,8 @@ def calibrate(
 
     fitted = data.select(checked(moments, parameters, minimum.point, "end"))
     final = covariance_at(minimum.point) if callable(covariance) else initial
-    if final is None:
-        final = np.full(root.shape, np.nan)  # type: ignore[assignment]
-    arguments = minimum, parameters.box, fitted, data.values, distance.root, final, inflation
+    known: Any = np.full(root.shape, np.nan) if final is None else final
+    arguments = minimum, parameters.box, fitted, data.values, distance.root, known, inflation
     fields = reported(minimum, _inference(*arguments))
     errors = parameters.split(fields.pop("standard_errors"))
     fit = MomentFit(

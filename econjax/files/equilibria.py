@@ -16,6 +16,7 @@ from econjax.kernels.compiling import compiled
 from econjax.markets.cohorts import BySegment
 from econjax.markets.economy import Economy
 from econjax.markets.equilibria import Equilibrium
+from econjax.markets.roots import default_tolerance
 from econjax.markets.stationary import State, settle
 from econjax.markets.wiring import Group, Numbers, Values, Wiring, wire
 
@@ -53,8 +54,8 @@ def read_equilibrium(groups: Groups, economy: Economy) -> Equilibrium:
     except ModelError as error:
         raise OtherModel(f"it cannot take the saved parameters. {error}") from None
     people = {name: _households(stored[name], group, numbers) for name, group in wiring.groups.items()}
-    state = _state(wiring, numbers, {name: np.asarray(saved[name]) for name in wiring.unknowns}, people)
-    tolerance = 1e-7 if jnp.result_type(float).itemsize == 8 else 1e-3
+    state = _state(wiring, numbers, {name: jnp.asarray(saved[name]) for name in wiring.unknowns}, people)
+    tolerance = default_tolerance()
     size = max(np.abs(saved[name]).max() for name in wiring.variables)
     for name in (name for name in wiring.order if name in saved):
         now, slack = np.asarray(state.values[name]), tolerance * (size if name in wiring.markets else 1e-3)

@@ -13,6 +13,8 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array
 
+from econjax.kernels.indices import repeat
+
 BOOL, INT = np.dtype(bool), np.dtype(np.int32)
 _UNBOUNDED = -math.inf, math.inf
 COMPARISONS = ("eq", "ne", "lt", "le", "gt", "ge")
@@ -170,11 +172,6 @@ class Builder:
         return total
 
 
-def strides(shape: Sequence[int]) -> tuple[int, ...]:
-    """The row-major strides of a shape."""
-    return tuple(math.prod(shape[k + 1 :]) for k in range(len(shape)))
-
-
 def ancestry(roots: Iterable[Node], stop: Callable[[Node], bool] = lambda _: False) -> list[Node]:
     """The roots and all that they are computed from, inputs first, without looking behind `stop`."""
     ordered, seen = [], set()
@@ -189,16 +186,6 @@ def ancestry(roots: Iterable[Node], stop: Callable[[Node], bool] = lambda _: Fal
             if not stop(node):
                 pending.extend((x, False) for x in reversed(node.inputs))
     return ordered
-
-
-def repeat(times: int, step: Callable[[Array, Any], Any], carry: Any) -> Any:
-    """`lax.fori_loop` from 0, with a 32-bit counter."""
-
-    def counted(state: tuple[Array, Any], _: None) -> tuple[tuple[Array, Any], None]:
-        return (state[0] + np.int32(1), step(*state)), None
-
-    start: tuple[Any, Any] = np.int32(0), carry
-    return lax.scan(counted, start, length=times)[0][1]
 
 
 class Machine(Protocol):

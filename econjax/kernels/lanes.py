@@ -16,6 +16,7 @@ from jaxtyping import Array
 
 from econjax.kernels import graph, tiles
 from econjax.kernels.graph import BOOL, Node, Program, Values
+from econjax.kernels.indices import repeat, strides
 from econjax.kernels.tiles import Best
 
 _DTYPES = ("bool", "int32", "int64", "uint32", "uint64", "float32", "float64")
@@ -59,7 +60,7 @@ def _tabulated(program: Program) -> dict[Node, Node]:
         # Lanes differ in their states, so states go last and neighbouring lanes read neighbouring entries.
         indices = [i for i in (*program.choices, *program.states) if i in node.indices]
         table = tiles.tabulate(Program(node, tuple(indices), (), program.devices))
-        offset = builder.offset(zip(indices, graph.strides(table.shape), strict=True))
+        offset = builder.offset(zip(indices, strides(table.shape), strict=True))
         loads[node] = builder.load(table.ravel(), offset)
         return True
 
@@ -205,7 +206,7 @@ def maximise(program: Program, interpret: bool) -> Best:
                 values = graph.evaluate(machine, [root], {**known, index: machine.spread(choice)})
                 return descend(inner, values, flat * np.int32(index.detail) + choice, best)
 
-            return graph.repeat(steps, step, best)
+            return repeat(steps, step, best)
 
         return descend(
             program.choices, known, np.int32(0), (machine.spread(-np.inf, dtype), machine.spread(-1))

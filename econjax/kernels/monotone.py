@@ -18,11 +18,11 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array
 
-from econjax.kernels import graph
 from econjax.kernels.axes import read
 from econjax.kernels.backends import on_cpu
+from econjax.kernels.indices import Shape, repeat, strides, unravel
 from econjax.kernels.tiles import Best, better, nothing
-from econjax.kernels.tracing import Objective, Shape, varying_like
+from econjax.kernels.tracing import Objective, varying_like
 
 Search = Callable[[Objective, Shape, Shape], Best]
 OnLine = Callable[[Array, Array, Array], Array]
@@ -39,7 +39,7 @@ def maximise(
     state_axis, choice_axis = state_axis % len(shape), choice_axis % len(choices)
     n, m = shape[state_axis], choices[choice_axis]
     lines, others = _without(shape, state_axis), _without(choices, choice_axis)
-    stride = graph.strides(choices)[choice_axis]
+    stride = strides(choices)[choice_axis]
     result = jax.make_jaxpr(objective)((np.int32(0),) * len(shape), (np.int32(0),) * len(choices)).out_avals[
         0
     ]
@@ -60,7 +60,7 @@ def maximise(
     if math.prod(others) == 1:
         (value, index), violated = step(np.int32(0), carry)
     else:
-        (value, index), violated = graph.repeat(math.prod(others), step, carry)
+        (value, index), violated = repeat(math.prod(others), step, carry)
     value, index, violated = (
         jnp.moveaxis(x.reshape(*lines, n), -1, state_axis) for x in (value, index, violated)
     )
@@ -72,8 +72,7 @@ def _without(shape: Shape, axis: int) -> Shape:
 
 
 def _unravel(flat: Array, shape: Shape, axis: int, inserted: Array) -> tuple[Array, ...]:
-    strides = graph.strides(shape)
-    index = [lax.rem(lax.div(flat, np.int32(s)), np.int32(n)) for n, s in zip(shape, strides, strict=True)]
+    index = unravel(flat, shape)
     return (*index[:axis], inserted, *index[axis:])
 
 
@@ -118,7 +117,7 @@ class _Lines:
             return spacing // fan, jnp.where(spare, top[:, -1:], _answers(best)[:, inherited]), best
 
         blank = nothing(exact[1], exact[0].dtype, (self.count, (len(anchors) - 1) * fan))
-        best = graph.repeat(self.passes, refine, (np.int32(widest // fan), top, blank))[2]
+        best = repeat(self.passes, refine, (np.int32(widest // fan), top, blank))[2]
         best = best[0][:, :n], best[1][:, :n]
 
         # Each state is compared with the first sampled state from it on, which counts only if it is that.

@@ -14,7 +14,8 @@ from jaxtyping import Array, Bool, Float, Int
 from econjax.errors import ModelError
 from econjax.kernels import lanes, monotone, tiles
 from econjax.kernels.backends import Backend, Pallas, resolve
-from econjax.kernels.tracing import Objective, Shape, trace
+from econjax.kernels.indices import Shape
+from econjax.kernels.tracing import Objective, trace
 
 
 def search(

@@ -18,6 +18,7 @@ from jaxtyping import Array
 from econjax.kernels import graph
 from econjax.kernels.backends import on_cpu
 from econjax.kernels.graph import Node, Program, Values
+from econjax.kernels.indices import repeat, strides
 
 Best = tuple[Array, Array]
 
@@ -135,14 +136,14 @@ def _sweep(extents: dict[Node, int], step: Callable[[dict[Node, Any], Any], Any]
 
     def visit(tile: Any, carry: Any) -> Any:
         starts = {}
-        for (index, n), count, stride in zip(extents.items(), counts, graph.strides(counts), strict=True):
+        for (index, n), count, stride in zip(extents.items(), counts, strides(counts), strict=True):
             position = lax.rem(lax.div(tile, np.int32(stride)), np.int32(count)) if count > 1 else None
             starts[index] = np.int32(0) if position is None else jnp.minimum(position * n, index.detail - n)
         return step(starts, carry)
 
     if math.prod(counts) == 1:
         return visit(None, carry)
-    return graph.repeat(math.prod(counts), visit, carry)
+    return repeat(math.prod(counts), visit, carry)
 
 
 def _over_states(
@@ -180,14 +181,14 @@ def maximise(program: Program) -> Best:
     shortest_first = sorted(program.choices, key=lambda i: i.detail)
     choices = _extents(shortest_first, budget // math.prod(states.values()))
     machine = Arrays([root], choices | states, program.devices)
-    strides = graph.strides(graph.sizes(program.choices))
+    steps = strides(graph.sizes(program.choices))
 
     def on_tile(known: Values) -> Best:
         def step(starts: dict[Node, Any], best: Best) -> Best:
             spans = {i: machine.span(i, start) for i, start in starts.items()}
             value = machine.fill(graph.evaluate(machine, [root], {**known, **spans})[root])
             flat = functools.reduce(
-                jnp.add, [spans[i] * s for i, s in zip(program.choices, strides, strict=True)]
+                jnp.add, [spans[i] * s for i, s in zip(program.choices, steps, strict=True)]
             )
             flat = machine.fill(jnp.where(program.devices, flat, flat))
             return better(best, best_along(value, flat, range(len(choices))))

@@ -23,11 +23,11 @@ from econjax.markets.wiring import Group, Values
 from econjax.model.inputs import Inputs
 from econjax.model.parameters import Parameters
 from econjax.model.plan import Plan
-from econjax.population.atoms import lineage, stage_atoms
+from econjax.population.atoms import cohort_atoms
 from econjax.population.distributions import born, passages_at
 from econjax.population.forward import Masses, stray_shares, through_age
 from econjax.population.initial import as_initial, first_stage
-from econjax.population.queries import Query, witnesses
+from econjax.population.queries import Query
 from econjax.population.strays import Stray
 
 BySegment = tuple[Masses, ...]
@@ -63,16 +63,7 @@ class Cohort(Replay):
 
     def sample(self, queries: Sequence[Query], within: Masses) -> tuple[list[Array], Array]:
         """The values that `queries` take in this cohort, and the mass on each."""
-        none = jnp.zeros(0, self.plan.dtype)
-        parts = [([none] * len(queries), none)]
-        for node in witnesses(self.plan, self.plan.segments[self.segment], queries):
-            root = lineage(node)[0]
-            context = self.context(self.segment, self.position, root)
-            values, odds = stage_atoms(node, context, self.stages[root.name], queries)
-            known = [self.known_at(self.position, node, *query.rule.arguments) for query in queries]
-            columns = [(value * k).ravel() for value, k in zip(values, known, strict=True)]
-            parts.append((columns, (odds * within[root.name].reshape(-1, 1)).ravel()))
-        return jax.tree.map(lambda *x: jnp.concatenate(x), *parts)
+        return cohort_atoms(self, self.segment, self.position, within, queries)
 
     def total(self, query: Query, within: Masses) -> Array:
         (values,), weights = self.sample([query], within)

@@ -91,7 +91,8 @@ def linearised(
     """
     wiring, names = steady.wiring, [*steady.wiring.unknowns, *shocks]
     dates = Dates(horizon, wiring.moved_by(shocks), steady.values, steady.values)
-    moving, needed, partial = wiring.downstream(names), upstream(wiring.graph, wanted), {}
+    moving, needed = wiring.downstream(names), upstream(wiring.graph, wanted)
+    partial: Partial = {}
     for name, group in wiring.groups.items():
         inputs = [x for x in dict.fromkeys(wiring.graph[group.key]) if x in moving]
         if inputs and (outputs := [y for y in group.aggregates if y in needed]):

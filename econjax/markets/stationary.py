@@ -7,8 +7,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
-from econjax.bellman.infinite import Settings
 from econjax.bellman.replay import Replay
+from econjax.bellman.settings import Settings
 from econjax.bellman.smoothing import Tables
 from econjax.bellman.solution import Solution
 from econjax.bellman.solving import solve_unchecked

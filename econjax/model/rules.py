@@ -8,7 +8,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from econjax.errors import ModelError
+from econjax.errors import ModelError, capital
 
 _REMEDIES: tuple[tuple[type[Exception], str], ...] = (
     (
@@ -53,19 +53,15 @@ class Rule:
         except Exception as error:
             for kind, remedy in _REMEDIES:
                 if isinstance(error, kind):
-                    raise ModelError(f"{_capital(self.label)} {remedy}") from error
+                    raise ModelError(f"{capital(self.label)} {remedy}") from error
             hint = ""
             if "index" in str(error).lower() and "float" in str(error):
                 hint = (
                     " Only whole numbers can index a table: use a `Discrete` of integers, or `.astype(int)`."
                 )
             raise ModelError(
-                f"{_capital(self.label)} failed with {type(error).__name__}: {error}{hint}"
+                f"{capital(self.label)} failed with {type(error).__name__}: {error}{hint}"
             ) from error
-
-
-def _capital(text: str) -> str:
-    return text[0].upper() + text[1:]
 
 
 def as_rule(formula: Any, label: str) -> Rule:
@@ -77,7 +73,7 @@ def as_rule(formula: Any, label: str) -> Rule:
     if not callable(formula):
         if not isinstance(formula, int | float | np.generic | np.ndarray | jax.Array):
             raise ModelError(
-                f"{_capital(label)} must be a function, a name or a number, not a {type(formula).__name__}. "
+                f"{capital(label)} must be a function, a name or a number, not a {type(formula).__name__}. "
                 "Values that vary with age go in the parameters, as `ej.by_age(values, first_age=...)`."
             )
         return Rule(lambda: formula, (), label, constant=formula)
@@ -86,7 +82,7 @@ def as_rule(formula: Any, label: str) -> Rule:
         label = f"{label} (`{name}`)"
     parameters = inspect.signature(formula).parameters.values()
     if any(p.kind not in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY) for p in parameters):
-        raise ModelError(f"{_capital(label)} must name each of its arguments, because names wire it in.")
+        raise ModelError(f"{capital(label)} must name each of its arguments, because names wire it in.")
     arguments = tuple(p.name for p in parameters)
     optional = frozenset(p.name for p in parameters if p.default is not p.empty)
     return Rule(formula, arguments, label, optional, arguments[0] if _is_identity(formula) else None)

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Bool, Float
 
-from econjax.errors import ModelError
+from econjax.errors import ModelError, capital
 from econjax.kernels.axes import read
 from econjax.model import jaxprs, spaces
 from econjax.model.inputs import Context
@@ -80,7 +80,7 @@ class Scope:
             return self[rule.alias]
         result = rule({name: guarded(value, live) for name, value in self.arguments(rule).items()})
         if result is None:
-            raise ModelError(f"{rule.label[0].upper()}{rule.label[1:]} returns nothing. Add a `return`.")
+            raise ModelError(f"{capital(rule.label)} returns nothing. Add a `return`.")
         if isinstance(result, list):
             result = jnp.stack(result)
         result = spaces.cast(result, self.context.plan.dtype)
@@ -96,7 +96,7 @@ class Scope:
                 else getattr(result, "shape", type(result).__name__)
             )
             raise ModelError(
-                f"{rule.label[0].upper()}{rule.label[1:]} must give one number, but gives {shape}. If a "
+                f"{capital(rule.label)} must give one number, but gives {shape}. If a "
                 "parameter varies with age, pass it as `ej.by_age(values, first_age=...)`; if it is a "
                 "table, index it."
             )
@@ -136,9 +136,7 @@ class Scope:
         for key in self.node.layout.conditions:
             if self[key].dtype != bool:
                 label = self.node.rules[key].label
-                raise ModelError(
-                    f"{label[0].upper()}{label[1:]} must give true or false, as `savings >= 0` does."
-                )
+                raise ModelError(f"{capital(label)} must give true or false, as `savings >= 0` does.")
             holds.append(self[key])
         for name in self.node.layout.intervals:
             lo, hi = self.real(f":lo:{name}"), self.real(f":hi:{name}")
@@ -167,9 +165,7 @@ class Scope:
             odds = odds.probabilities
         odds = jnp.asarray(odds, self.context.plan.dtype)
         if draw.space and odds.shape != (draw.space.size,):
-            raise ModelError(
-                f"{label[0].upper()}{label[1:]} must give {draw.space.size} probabilities, not {odds.shape}."
-            )
+            raise ModelError(f"{capital(label)} must give {draw.space.size} probabilities, not {odds.shape}.")
         return odds + jnp.where(proper(odds) | (False if self.live is None else ~self.live), 0, jnp.nan)
 
     def drawing(self, draw: Draw, outcome: Array, live: Any = True) -> Self:

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool
 
-from econjax.errors import ModelError
+from econjax.errors import ModelError, capital
 from econjax.model.rules import Rule, as_rule
 from econjax.numerics.grids import Discrete, Grid, disorder
 from econjax.numerics.processes import Markov, Shock, impropriety, proper
@@ -126,7 +126,7 @@ def check_numbers(space: Any, label: str) -> None:
             np.asarray(space.transition if isinstance(space, Markov) else space.probabilities)
         )
     if problem:
-        raise ModelError(f"{label[0].upper()}{label[1:]} {problem}")
+        raise ModelError(f"{capital(label)} {problem}")
 
 
 def same(a: Rule, b: Rule) -> bool:

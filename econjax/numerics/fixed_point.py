@@ -1,5 +1,12 @@
-"""Fixed points of a Bellman operator, by Newton steps that fall back on plain ones."""
+"""Fixed points of a Bellman operator, by Newton steps that fall back on plain ones.
 
+With splines the operator jumps where a node changes its discrete choice or its peak, because the node's
+slope does. A node near indifference can then flip for ever, so that no fixed point exists. When the residual
+stalls, choices are therefore held while the rest converges, and then freed for one step. That repeats until
+freeing them gains nothing, or a trifle that no longer shrinks.
+"""
+
+import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -8,10 +15,13 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array
 
-from econjax.kernels.graph import repeat
+from econjax.kernels.indices import repeat
 from econjax.numerics.linear import Linear, Vector, solve_linear, solve_once
 
 CONVERGED, RUNNING, OUT_OF_STEPS, UNDISCOUNTED, ROUNDING, NOT_A_NUMBER = range(6)
+_FREE, _HELD, _FREED = range(3)
+_TRIFLE = 1e-3
+"""The largest relative gain in a value that holding its choice may give up."""
 
 
 class Convergence(NamedTuple):
@@ -25,6 +35,15 @@ class Convergence(NamedTuple):
     """The largest share of a constant added to all values that one step hands on."""
 
 
+class _Holding(NamedTuple):
+    phase: Array
+    lowest: Array
+    """The residual when it last halved, and `idle` the number of Newton steps since."""
+    idle: Array
+    gain: Array
+    """A little over the least gain from freeing the choices so far, so that a cycle stops at its best."""
+
+
 class Iterate(NamedTuple):
     x: Vector
     by_products: Any
@@ -35,13 +54,14 @@ class Iterate(NamedTuple):
     """The residual that the last Newton step must stay under, or infinity after a plain step."""
     wait: Array
     patience: Array
+    holding: _Holding
 
 
 class Operator(NamedTuple):
     """A map x -> T(x) that makes choices on the way. Entries may be infinite, and then stay fixed."""
 
-    step: Callable[[Vector], tuple[Vector, Any]]
-    """T(x), and its by-products."""
+    step: Callable[[Vector, Any, Array], tuple[Vector, Any]]
+    """T(x) and its by-products, given the last by-products and whether to hold their choices."""
     frozen: Callable[[Vector, Any], Vector]
     """T(x) with the choices in the by-products, for differentiating."""
     scale: Callable[[Vector], Vector]
@@ -54,12 +74,12 @@ class Operator(NamedTuple):
     """Whether the map is cheap enough to form its Jacobian, if that is small."""
 
 
-def begin(operator: Operator, x: Vector, plain_steps: Array | int) -> Iterate:
+def begin(x: Vector, by_products: Any, plain_steps: Array | int) -> Iterate:
     """The state from which `advance` starts."""
     unknown = jnp.full((), jnp.inf, x.dtype)
-    by_products = jax.tree.map(jnp.zeros_like, jax.eval_shape(operator.step, x)[1])
     report = Convergence(jnp.int32(RUNNING), jnp.int32(0), unknown, unknown, jnp.zeros_like(unknown))
-    return Iterate(x, by_products, report, x, unknown, jnp.int32(plain_steps), jnp.int32(8))
+    holding = _Holding(jnp.int32(_FREE), unknown, jnp.int32(0), unknown)
+    return Iterate(x, by_products, report, x, unknown, jnp.int32(plain_steps), jnp.int32(8), holding)
 
 
 def newton_matrix(operator: Operator, x: Vector, by_products: Any, finite: Array, scale: Vector) -> Linear:
@@ -85,7 +105,7 @@ def _evaluation_steps(apply: Linear, b: Vector, ones: Vector, spent: Vector) -> 
 def advance(operator: Operator, state: Iterate, tolerance: float, max_steps: int) -> Iterate:
     """One step. A Newton step's length is the error of `x`, and stopping rests on that."""
     x, eps = state.x, jnp.finfo(state.x.dtype).eps
-    y, by_products = operator.step(x)
+    y, by_products = operator.step(x, state.by_products, state.holding.phase == _HELD)
     finite = jnp.isfinite(x) & jnp.isfinite(y)
     scale = operator.scale(jnp.where(finite, y, 0))
     gap = jnp.where(finite, (y - x) / scale, 0)
@@ -145,6 +165,12 @@ def advance(operator: Operator, state: Iterate, tolerance: float, max_steps: int
 
     tried = steady & ~broken & ~misstep & (state.wait <= 0)
     step, error, discount, outcome = lax.cond(tried, newton, plain)
+    holding = state.holding
+    if operator.smooth:
+        gain = jnp.where(operator.is_value, jnp.abs(gap), 0).max()
+        holding, outcome, settled = _hold(holding, outcome, residual, gain, tried | misstep)
+        error = jnp.where(settled, jnp.maximum(gain, state.report.error), error)
+        by_products = jax.tree.map(functools.partial(jnp.where, settled), state.by_products, by_products)
     taken = tried & jnp.isfinite(step).all()
     failed = misstep | (tried & ~taken)
     steps = state.report.steps + 1
@@ -153,12 +179,32 @@ def advance(operator: Operator, state: Iterate, tolerance: float, max_steps: int
     following = jnp.where(misstep, state.retreat, jnp.where(taken & finite, x + step * scale, y))
     # Newton steps that make no headway, as when choices cycle, also hand over to plain ones.
     stuck = taken & (state.wait < -(200 if operator.monotone else 20))
+    bar = 1 / eps if operator.monotone else 10 * residual + tolerance
+    wait = jnp.where(failed | stuck, state.patience, state.wait - 1)
     return Iterate(
         jnp.where(outcome == RUNNING, following, x),
         by_products,
         Convergence(outcome, steps, residual, error, discount),
         y,
-        jnp.where(taken, 1 / eps if operator.monotone else 10 * residual + tolerance, jnp.inf),
-        jnp.where(failed | stuck, state.patience, state.wait - 1),
+        jnp.where(taken & (holding.phase != _FREED), bar, jnp.inf),
+        jnp.where(holding.phase == state.holding.phase, wait, 0),
         jnp.where(failed | stuck, 2 * state.patience, state.patience),
+        holding,
     )
+
+
+def _hold(
+    last: _Holding, outcome: Array, residual: Array, gain: Array, newton: Array
+) -> tuple[_Holding, Array, Array]:
+    """The next phase, the outcome in view of it, and whether the choices last held are final."""
+    halved, freed = residual < last.lowest / 2, last.phase == _FREED
+    idle = jnp.where(halved, 0, last.idle + newton)
+    release = (last.phase == _HELD) & (outcome == CONVERGED)
+    settled = (
+        freed & (outcome == RUNNING) & (gain <= jnp.minimum(_TRIFLE, last.gain)) & (gain > last.gain / 4)
+    )
+    stalled = (idle >= 4) & (gain <= 10 * _TRIFLE)
+    phase = jnp.where(release, _FREED, jnp.where(freed | stalled, _HELD, last.phase)).astype(jnp.int32)
+    gain = jnp.where(freed, 1.2 * jnp.minimum(gain, last.gain), last.gain)
+    holding = _Holding(phase, jnp.where(halved, residual, last.lowest), idle, gain)
+    return holding, jnp.where(release, RUNNING, jnp.where(settled, CONVERGED, outcome)), settled

@@ -15,9 +15,9 @@ from econjax.errors import ModelError, traced
 from econjax.kernels.axes import Axis, read
 from econjax.kernels.backends import Backend
 from econjax.kernels.compiling import compiled
+from econjax.kernels.elements import MAX_ELEMENTS
 from econjax.kernels.multilinear import mix, mix_infinite, multilinear
 from econjax.kernels.search import tabulate
-from econjax.kernels.tracing import MAX_ELEMENTS
 
 _MAX_DIMENSIONS = 6
 _QUICK_TO_CHECK = 2**16

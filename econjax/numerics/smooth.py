@@ -22,7 +22,7 @@ from jaxtyping import Array, Float
 
 from econjax.kernels.axes import Axis, read
 from econjax.kernels.compiling import stored
-from econjax.kernels.graph import repeat, strides
+from econjax.kernels.indices import repeat, strides
 from econjax.numerics.tables import Coordinate, Table, doom, doomed, rounding, shifted
 from econjax.numerics.utility import box_cox, logarithm, reciprocal
 

@@ -57,7 +57,7 @@ def crra(consumption: ArrayLike, risk_aversion: ArrayLike) -> Array:
     dtype = jnp.result_type(consumption, power)
     # Where utility is finite at zero, a vanishing offset keeps its derivatives finite too.
     offset = jnp.where(power >= 1e-6, jnp.finfo(dtype).tiny ** (1 / 3), 0)
-    return _utility((consumption + offset).astype(dtype), power.astype(dtype))
+    return _utility(jnp.asarray(consumption + offset, dtype), power.astype(dtype))
 
 
 @_antiderivative

@@ -30,7 +30,7 @@ def lineage(node: Node) -> list[Node]:
     return [*lineage(node.parent), node] if node.parent else [node]
 
 
-def stage_atoms(
+def _stage_atoms(
     node: Node, context: Context, solved: Solved, queries: Sequence[Query]
 ) -> tuple[list[Array], Array]:
     """For each node of the table that leads to a stage, the values of `queries` and their probabilities.
@@ -80,6 +80,22 @@ def stage_atoms(
     return jax.tree.map(lambda x: x.reshape(points.size, -1), points.map(at, pick, alive, prepared))
 
 
+def cohort_atoms(
+    replay: Replay, segment: int, position: Array, masses: Masses, queries: Sequence[Query]
+) -> tuple[list[Array], Array]:
+    """The values that `queries` take at one age, and the mass on each."""
+    none = jnp.zeros(0, replay.plan.dtype)
+    parts = [([none] * len(queries), none)]
+    for node in witnesses(replay.plan, replay.plan.segments[segment], queries):
+        root = lineage(node)[0]
+        context, solved = replay.context(segment, position, root), replay.solved(segment, position)
+        values, odds = _stage_atoms(node, context, solved[root.name], queries)
+        known = [replay.known_at(position, node, *query.rule.arguments) for query in queries]
+        columns = [(value * k).ravel() for value, k in zip(values, known, strict=True)]
+        parts.append((columns, (odds * masses[root.name].reshape(-1, 1)).ravel()))
+    return jax.tree.map(lambda *x: jnp.concatenate(x), *parts)
+
+
 def atoms(solution: Solution, masses: tuple[Masses, ...], queries: tuple[Query, ...]) -> Sample:
     """The weighted sample of `queries` at every age."""
     plan, replay = solution.plan, Replay(solution)
@@ -88,21 +104,7 @@ def atoms(solution: Solution, masses: tuple[Masses, ...], queries: tuple[Query, 
         raise unmeasurable(plan, queries)
 
     def at_age(k: int, age: tuple[Array, Masses]) -> tuple[list[Array], Array]:
-        position, masses = age
-        parts = [([jnp.zeros(0, plan.dtype)] * len(queries), jnp.zeros(0, plan.dtype))]
-        for node in seen[k]:
-            root = lineage(node)[0]
-            values, odds = stage_atoms(
-                node, replay.context(k, position, root), replay.solved(k, position)[root.name], queries
-            )
-            known = [replay.known_at(position, node, *query.rule.arguments) for query in queries]
-            parts.append(
-                (
-                    [(v * k).ravel() for v, k in zip(values, known, strict=True)],
-                    (odds * masses[root.name].reshape(-1, 1)).ravel(),
-                )
-            )
-        return jax.tree.map(lambda *x: jnp.concatenate(x), *parts)
+        return cohort_atoms(replay, k, *age, queries)
 
     blocks = [
         lax.map(functools.partial(at_age, k), (jnp.array(s.positions), masses[k]))

@@ -15,7 +15,7 @@ from econjax.bellman.points import Points
 from econjax.bellman.smoothing import axes_of, main_axis
 from econjax.kernels.axes import Axis
 from econjax.kernels.compiling import stored
-from econjax.kernels.graph import strides
+from econjax.kernels.indices import strides
 from econjax.model.inputs import Context
 from econjax.model.node import Move, Node
 from econjax.model.plan import Plan, Segment

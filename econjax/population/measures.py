@@ -1,6 +1,8 @@
 """Statistics of a weighted sample. Weights sum to 1, and an entry with no weight holds a finite value."""
 
+import jax
 import jax.numpy as jnp
+from jax import lax
 from jaxtyping import Array, Float
 
 Column = Float[Array, " n"]
@@ -27,8 +29,20 @@ def correlation(weights: Column, x: Column, y: Column) -> Array:
     return covariance(weights, x, y) / (deviation(weights, x) * deviation(weights, y))
 
 
-def _sorted(weights: Column, x: Column) -> tuple[Column, Column, Column]:
-    order = jnp.argsort(x)
+def _order(x: Column) -> Array:
+    """`argsort`, but for values that agree in all but the last bits, which hold their positions instead.
+
+    XLA sorts one array of integers several times faster than pairs of floats.
+    """
+    if not jax.config.jax_enable_x64:
+        return jnp.argsort(x)
+    bits = lax.bitcast_convert_type(lax.stop_gradient(x).astype(jnp.float64), jnp.int64)
+    keys, places = jnp.where(bits < 0, bits ^ (2**63 - 1), bits), 2 ** len(x).bit_length() - 1
+    return lax.sort(keys & ~places | jnp.arange(len(x)), is_stable=False) & places
+
+
+def _sorted(weights: Column, x: Column, order: Array | None = None) -> tuple[Column, Column, Column]:
+    order = _order(x) if order is None else order
     return weights[order], x[order], jnp.cumsum(weights[order])
 
 
@@ -49,7 +63,7 @@ def smeared_quantile(weights: Column, x: Column, q: Array) -> Array:
     Each node's mass is spread evenly between the midpoints to its neighbours, so the result moves
     smoothly with the mass. The lowest node, where a constraint binds, keeps its mass to itself.
     """
-    _, x, below = _sorted(weights, x)
+    _, x, below = _sorted(weights, x, jnp.argsort(x))
     i = _reaching(below, q)
     first, last = jnp.searchsorted(x, x[i]), jnp.searchsorted(x, x[i], side="right") - 1
     before = jnp.where(first > 0, below[first - 1], 0)
