@@ -75,20 +75,17 @@ class Person(Scope):
             return function(self)
         # Independent shocks share one axis or one loop, unless only some of them fit the room. A long
         # axis vectorises better than short ones, and one loop compiles one copy of the code.
-        shocks = [draw.space.size for draw in draws if draw.kind == "shock" and draw.space]
+        shocks = [draw.space.size for draw in draws if draw.independent and draw.space]
         joined = len(shocks) == len(draws) and not min(shocks) <= self.room < math.prod(shocks)
         together = len(draws) if joined else 1
         odds = [self.odds(draw) for draw in draws[:together]]
-        sizes = tuple(map(len, odds))
 
         def term(flat: Array, room: int) -> Array:
-            person, weight = self, jnp.ones((), self.context.plan.dtype)
-            for draw, each, outcome in zip(draws, odds, unravel(flat, sizes), strict=False):
-                person, weight = person.drawing(draw, outcome, each[outcome] != 0), weight * each[outcome]
+            person, weight = self.drawing_all(draws, odds, flat)
             person.room = room
             return _weigh(weight, person._mean(function, draws[together:]))
 
-        return total(term, math.prod(sizes), self.room, self.context.plan.dtype)
+        return total(term, math.prod(map(len, odds)), self.room, self.context.plan.dtype)
 
     def _ahead(self, name: str) -> Array:
         """The following value of one outcome, or that of the variable behind `expected_<name>`."""

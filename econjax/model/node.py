@@ -24,6 +24,11 @@ class Draw(NamedTuple):
     """Its nodes. None if the rule `:odds:<name>` builds the whole shock."""
     chain: Space | None = None
 
+    @property
+    def independent(self) -> bool:
+        """Whether it is a shock that is the same for everyone."""
+        return self.kind == "shock" and self.space is not None
+
 
 @dataclass(eq=False)
 class Move:
@@ -244,7 +249,7 @@ class Node:
     @functools.cached_property
     def personal(self) -> set[str]:
         """The variables that can differ between people who draw the same shocks."""
-        common = {name for draw in self.draws if draw.kind == "shock" and draw.space for name in draw.names}
+        common = {name for draw in self.draws if draw.independent for name in draw.names}
         return self.downstream({*self.primitives, *self.spaces, *self.looking_ahead} - common)
 
     @property

@@ -2,7 +2,7 @@
 
 import copy
 import functools
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, Self
 
 import equinox as eqx
@@ -12,6 +12,7 @@ from jaxtyping import Array, Bool, Float
 
 from econjax.errors import ModelError, capital
 from econjax.kernels.axes import read
+from econjax.kernels.indices import unravel
 from econjax.model import jaxprs, spaces
 from econjax.model.inputs import Context
 from econjax.model.node import Draw, Move, Node
@@ -183,6 +184,13 @@ class Scope:
         if draw.space and self.live is not None and live is not True:
             scope.possible = live if self.possible is None else self.possible & live
         return scope
+
+    def drawing_all(self, draws: Sequence[Draw], odds: Sequence[Array], flat: Array) -> tuple[Self, Array]:
+        """A copy after one joint outcome of the first draws, which have these `odds`, and its probability."""
+        scope, probability = self, jnp.ones((), self.context.plan.dtype)
+        for draw, each, outcome in zip(draws, odds, unravel(flat, tuple(map(len, odds))), strict=False):
+            scope, probability = scope.drawing(draw, outcome, each[outcome] != 0), probability * each[outcome]
+        return scope, probability
 
     def position(self, name: str) -> Array:
         """The index of a variable from a finite space."""

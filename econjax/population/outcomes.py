@@ -1,5 +1,6 @@
 """Everything that can happen to one person in one stage, with its probability."""
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -43,19 +44,20 @@ def _underivable_if_jvp(primals: Any, tangents: Any) -> tuple[Array, Array]:
 
 
 def each_draw(person: Person, weight: Array, visit: Visit, draws: Sequence[Draw] | None = None) -> Any:
-    """`visit` after each outcome of the draws, with one more axis for each draw."""
+    """`visit` after each outcome of the draws, along more axes."""
     draws = person.node.draws if draws is None else draws
     if not draws:
         return visit(person, weight)
-    odds = person.odds(draws[0])
-
-    def one(outcome: Array, probability: Array) -> Any:
-        return each_draw(
-            person.drawing(draws[0], outcome, probability != 0), weight * probability, visit, draws[1:]
-        )
-
+    # Independent shocks share one axis, because a long one vectorises better than short ones.
+    together = len(draws) if all(draw.independent for draw in draws) else 1
     # Printed probabilities miss 1 by rounding, which would make or lose people.
-    return jax.vmap(one)(jnp.arange(len(odds), dtype=jnp.int32), odds / odds.sum())
+    odds = [each / each.sum() for each in map(person.odds, draws[:together])]
+
+    def one(flat: Array) -> Any:
+        drawn, probability = person.drawing_all(draws, odds, flat)
+        return each_draw(drawn, weight * probability, visit, draws[together:])
+
+    return jax.vmap(one)(jnp.arange(math.prod(map(len, odds)), dtype=jnp.int32))
 
 
 def enter_child(person: Person, move: Move) -> tuple[Person, Pick]:

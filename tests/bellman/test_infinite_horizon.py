@@ -109,3 +109,37 @@ def test_a_long_chain_of_states_with_a_discount_near_one():
     )
     expected = np.arange(700) @ 0.9999 ** np.arange(700) / (1 - 0.9999**700)
     assert ej.solve(ej.Model(stage)).evaluate("value", x=0) == pytest.approx(expected, rel=1e-9)
+
+
+@pytest.fixture(scope="module")
+def indivisible_labour():
+    stage = ej.Stage(
+        states={"skill": ej.rouwenhorst(5, rho=0.9, innovation_sd=0.2), "assets": ej.log_grid(0, 60, 53)},
+        choices={"work": ej.Discrete([0, 1]), "savings": ej.Interval(0, "cash")},
+        reward=lambda consumption, work, effort: jnp.log(consumption) - effort * work,
+        next={"assets": "savings"},
+        discount=0.96,
+    )
+    functions = {
+        "cash": lambda assets, skill, work: 1.03 * assets + 0.1 + work * jnp.exp(skill),
+        "consumption": lambda cash, savings: cash - savings,
+    }
+    return ej.Model(stage, functions=functions)
+
+
+@pytest.mark.parametrize("effort", [0.8, 0.9, 1.0])
+def test_a_choice_that_would_flip_for_ever_is_held(indivisible_labour, effort):
+    """At these parameters some node's choice of work has no fixed point. The truth is a fine grid's."""
+    solution = ej.solve(indivisible_labour, {"effort": effort}, max_steps=200)
+    assert 1e-8 < solution.convergence.error < 1e-3
+    chain, grid = indivisible_labour.stages[0].states["skill"], 60 * np.linspace(0, 1, 500) ** 2
+    left = 1.03 * grid[:, None] + 0.1 - grid
+    rest, work = (np.log(np.maximum(left + pay, 1e-300)) for pay in (0, np.exp(chain.nodes)[:, None, None]))
+    reward, value = np.maximum(rest, np.asarray(work) - effort), np.zeros((5, 500))
+    for _ in range(40):
+        best = (reward + 0.96 * (chain.transition @ value)[:, None]).argmax(-1)
+        gained = np.take_along_axis(reward, best[..., None], -1)[..., 0]
+        for _ in range(30):
+            value = gained + 0.96 * np.take_along_axis(np.asarray(chain.transition) @ value, best, -1)
+    found = solution.evaluate("value", skill=chain.nodes[:, None], assets=grid[:300:10])
+    np.testing.assert_allclose(found, value[:, :300:10], atol=0.03)

@@ -1,5 +1,6 @@
 """Aiyagari's economy."""
 
+import jax
 import numpy as np
 import pytest
 from econjax.models import aiyagari
@@ -66,6 +67,21 @@ def test_a_boom(steady, jacobian):
     welfare = path.welfare()
     assert list(welfare.cohorts) == [-1] and welfare.value > welfare.baseline
     assert_allclose(path.distribution(0).mean("value"), welfare.value[0], rtol=1e-6)
+
+
+def test_a_deep_slump_needs_no_jacobian_to_be_passed(steady, jacobian):
+    tfp = 1 - 0.4 * (np.arange(12) < 10)
+    alone = ej.transition(steady, {"tfp": tfp}, horizon=HORIZON, tolerance=1e-9)
+    assert abs(alone.residuals["goods_market"]).max() < 1e-6
+    assert_allclose(alone["capital"], path_after(steady, jacobian, tfp - 1)["capital"], rtol=1e-7)
+
+
+@pytest.mark.slow
+def test_the_gradient_of_the_interest_rate(steady):
+    def rate(beta):
+        return ej.equilibrium(ECONOMY, PARAMS | {"beta": beta}, start=steady, tolerance=1e-10)["r"]
+
+    assert_allclose(jax.grad(rate)(0.96), (rate(0.96 + 1e-5) - rate(0.96 - 1e-5)) / 2e-5, rtol=1e-4)
 
 
 def test_a_grid_cannot_move(steady):

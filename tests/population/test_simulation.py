@@ -1,5 +1,7 @@
 """Panels: who is in them, what they choose, how they differentiate, and when they are refused."""
 
+import signal
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -9,6 +11,7 @@ from scipy import stats
 
 import econjax as ej
 from econjax.display.provenance import recording
+from econjax.population import simulation
 from econjax.population.chance import Luck, seeds
 
 NEWBORN = {"cash": ej.Shock([0.5, 2.5], [0.5, 0.5])}
@@ -232,3 +235,22 @@ def test_a_panel_too_large_for_memory_points_to_streaming(patient, monkeypatch):
     monkeypatch.setattr("econjax.population.simulation.device_memory", lambda: 2 * 10**9)
     with pytest.raises(ej.ModelError, match=r"too large.*statistics="):
         ej.simulate(patient[2], 10**8, key=0, initial=HEALTHY)
+
+
+def test_ctrl_c_stops_between_chunks_and_spoils_nothing(patient, monkeypatch):
+    def simulate():
+        return ej.simulate(patient[2], 40, key=3, initial=HEALTHY, chunk=10)["income"]
+
+    whole, chunks, live = simulate(), [], simulation.live
+
+    def interrupted(*arguments):
+        chunks.append(arguments)
+        if len(chunks) == 2:
+            signal.raise_signal(signal.SIGINT)
+        return live(*arguments)
+
+    monkeypatch.setattr(simulation, "live", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        simulate()
+    assert len(chunks) == 2
+    np.testing.assert_array_equal(simulate(), whole)

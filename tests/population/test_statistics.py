@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import econjax as ej
+from econjax.population import measures
 
 INITIAL = {"sick": 0, "kind": ej.Shock([1.0, 2.0, 4.0], [0.5, 0.3, 0.2])}
 CHAIN = np.array([[0.7, 0.3, 0.0], [0.2, 0.5, 0.3], [0.0, 0.4, 0.6]])
@@ -148,3 +149,12 @@ def test_bad_requests(panel, call, message):
 def test_bad_streams(patient, statistics, message):
     with pytest.raises(ej.ModelError, match=message):
         ej.simulate(patient[2], 10, key=0, initial=INITIAL, statistics=statistics)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_quantiles_sort_every_sign_and_size(dtype):
+    rng = np.random.default_rng(1)
+    x = np.append(rng.normal(size=1021) * 10.0 ** rng.integers(-30, 30, 1021), [0.0, -0.0, 0.0]).astype(dtype)
+    q = (np.arange(0, 1024, 7) + 0.5) / 1024
+    found = measures.quantile(jnp.full(1024, 1 / 1024), jnp.asarray(x), q)
+    np.testing.assert_array_equal(found, np.quantile(x, q, method="inverted_cdf"))
