@@ -114,9 +114,9 @@ HOUSEHOLDS = [
     case(
         "aiyagari/transition",
         faster(2),
-        ours("economies.transition", points=[40, 50, 60, 70, 100], refine=1, residual=2e-4),
-        sequence("transition", points=[40, 50, 60, 70, 100], residual=2e-4),
-        sequence("transition", points=[40, 50, 60, 70, 100], residual=1e-5)._replace(
+        ours("economies.transition", points=[40, 45, 50, 55, 60, 65, 70, 100], refine=1, residual=2e-4),
+        sequence("transition", points=[40, 45, 50, 55, 60, 65, 70, 100], residual=2e-4),
+        sequence("transition", points=[40, 45, 50, 55, 60, 65, 70, 100], residual=1e-5)._replace(
             label="sequence-jacobian, tighter"
         ),
     ),
@@ -132,8 +132,8 @@ HOUSEHOLDS = [
     case(
         "aggregate",
         None,
-        ours("risk.totals", scale=0.001),
-        side("NumPy", "runs.risk.totals", scale=0.001, numpy=True),
+        ours("risk.totals", scale=0.01),
+        side("NumPy", "runs.risk.totals", scale=0.01, numpy=True),
     ),
 ]
 

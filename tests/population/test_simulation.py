@@ -1,7 +1,5 @@
 """Panels: who is in them, what they choose, how they differentiate, and when they are refused."""
 
-import signal
-
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -246,7 +244,7 @@ def test_ctrl_c_stops_between_chunks_and_spoils_nothing(patient, monkeypatch):
     def interrupted(*arguments):
         chunks.append(arguments)
         if len(chunks) == 2:
-            signal.raise_signal(signal.SIGINT)
+            raise KeyboardInterrupt
         return live(*arguments)
 
     monkeypatch.setattr(simulation, "live", interrupted)
