@@ -20,6 +20,7 @@ from jaxtyping import Array
 
 from econjax.kernels.axes import read
 from econjax.kernels.backends import on_cpu
+from econjax.kernels.compiling import stored
 from econjax.kernels.indices import Shape, repeat, strides, unravel
 from econjax.kernels.tiles import Best, better, nothing
 from econjax.kernels.tracing import Objective, varying_like
@@ -168,13 +169,13 @@ class _Lines:
 
 
 def _best_of_run(found: Best, run: Array, longest: Array) -> Best:
-    """At each position on the last axis, the best from there to the end of its run of equal labels."""
+    """At the start of each run of equal labels along the last axis, the best in that run."""
 
     def double(carry: tuple[Array, Best]) -> tuple[Array, Best]:
         reach, best = carry
-        ahead = jnp.minimum(jnp.arange(len(run), dtype=np.int32) + reach, len(run) - 1)
-        partner = jnp.where(run[ahead] == run, ahead, jnp.arange(len(run), dtype=np.int32))
-        return 2 * reach, better(best, (best[0][:, partner], best[1][:, partner]))
+        label, value, choice = stored([jnp.roll(x, -reach, -1) for x in (run, *best)])
+        partner = jnp.where(label == run, value, best[0]), jnp.where(label == run, choice, best[1])
+        return 2 * reach, better(best, partner)
 
     return lax.while_loop(lambda carry: carry[0] < longest, double, (lax.full_like(longest, 1), found))[1]
 

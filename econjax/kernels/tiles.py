@@ -22,7 +22,7 @@ from econjax.kernels.indices import repeat, strides
 
 Best = tuple[Array, Array]
 
-_CHOICES_IN_TILE = 16
+_CHOICES_IN_TILE, _LONG = 16, 32
 _GATHER = lax.GatherDimensionNumbers(offset_dims=(), collapsed_slice_dims=(0,), start_index_map=(0,))
 
 
@@ -102,16 +102,15 @@ def better(a: Best, b: Best) -> Best:
 
 
 def best_along(value: Array, index: Array, axes: Sequence[int]) -> Best:
-    """The best (value, index) along the leading `axes`."""
+    """The best (value, index) along `axes`."""
     if not on_cpu():
         return lax.reduce((value, index), (value.dtype.type(-np.inf), np.int32(-1)), better, axes)
     # A CPU vectorises neither a joint reduction nor what is fused into one. Its plain maximum may
     # drop a NaN, so a NaN's index is made negative and found by the minimum.
     value, axes, limits = lax.optimization_barrier(value), tuple(axes), np.iinfo(np.int32)
     highest = value.max(axes)
-    first = jnp.where(value != value, index + limits.min, jnp.where(value < highest, limits.max, index)).min(
-        axes
-    )
+    beaten = value < jnp.expand_dims(highest, axes)
+    first = jnp.where(value != value, index + limits.min, jnp.where(beaten, limits.max, index)).min(axes)
     return jnp.where(first < 0, np.nan, highest), first & limits.max
 
 
@@ -170,7 +169,7 @@ def _over_states(
 
 def _state_extents(program: Program, budget: int) -> dict[Node, int]:
     """Tiles of states, with short axes moved to the front so that the innermost loop is long."""
-    order = sorted(program.states, key=lambda i: min(i.detail, 32))
+    order = sorted(program.states, key=lambda i: min(i.detail, _LONG))
     return dict(reversed(_extents(order[::-1], budget).items()))
 
 
@@ -180,7 +179,10 @@ def maximise(program: Program) -> Best:
     states = _state_extents(program, budget // min(_CHOICES_IN_TILE, graph.count(program.choices)))
     shortest_first = sorted(program.choices, key=lambda i: i.detail)
     choices = _extents(shortest_first, budget // math.prod(states.values()))
-    machine = Arrays([root], choices | states, program.devices)
+    # The innermost loop must be long to vectorise, so with few states it runs over choices.
+    few = on_cpu() and max(states.values(), default=1) < _LONG <= max(choices.values(), default=0)
+    machine = Arrays([root], states | choices if few else choices | states, program.devices)
+    axes = [k for k, index in enumerate(machine.extents) if index in choices]
     steps = strides(graph.sizes(program.choices))
 
     def on_tile(known: Values) -> Best:
@@ -191,7 +193,7 @@ def maximise(program: Program) -> Best:
                 jnp.add, [spans[i] * s for i, s in zip(program.choices, steps, strict=True)]
             )
             flat = machine.fill(jnp.where(program.devices, flat, flat))
-            return better(best, best_along(value, flat, range(len(choices))))
+            return better(best, best_along(value, flat, axes))
 
         return _sweep(choices, step, nothing(program.devices, dtype, tuple(states.values())))
 
