@@ -5,10 +5,12 @@ date 0's aggregates and survivors to news about every later date, and one pass o
 step gives what a survivor adds to every later aggregate. Both passes are derivatives of `Date`'s own steps.
 """
 
-from collections.abc import Sequence
-from functools import partial
+from collections.abc import Callable, Sequence
+from functools import partial, reduce
+from itertools import compress
 from typing import Any
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jax import lax
@@ -18,8 +20,13 @@ from jaxtyping import Array, Float
 from econjax.markets.cohorts import Ahead, BySegment, Date, Decisions, decisions_of, handed_back
 from econjax.markets.stationary import Settled
 from econjax.markets.wiring import Group, Values
+from econjax.model.jaxprs import reads_argument
 
 Matrix = Float[Array, "t s"]
+_Reaction = Callable[[Array, Ahead], tuple[Ahead, tuple[Array, Array]]]
+"""From changes in a date's inputs and future, those in its own tables, aggregates and survivors."""
+_News = tuple[Float[Array, "s inputs outputs"], list[list[Array]]]
+"""What news of each date does at once to aggregates and, as factors for each input, to survivors."""
 
 
 def fake_news(
@@ -55,38 +62,67 @@ def fake_news(
     level = jnp.stack([values[name] for name in inputs])
     react = jax.linearize(backward, level, settled.ahead)[1]
     pull_back = jax.vjp(partial(results, date(level), settled.ahead, decisions), settled.survivors)[1]
-    by_input, by_output = (jnp.eye(len(names), dtype=level.dtype) for names in (inputs, outputs))
     first = jnp.zeros(reach, level.dtype).at[0].set(1)
-
-    @jax.jit  # so that asking for its shapes does not trace it twice
-    def news(ahead: Ahead, now: Array) -> tuple[Ahead, tuple[Array, tuple[Array, ...]]]:
-        ahead, (aggregates, survivors) = jax.vmap(react)(now * by_input, ahead)
-        return ahead, (aggregates, jnp.unstack(survivors))
-
-    def fading(state: tuple[Ahead, Array, Array], now: Array) -> tuple[tuple[Ahead, Array, Array], Any]:
-        ahead, recent, largest = state
-        nothing = jax.tree.map(jnp.zeros_like, jax.eval_shape(news, ahead, now))
-        ahead, effects = lax.cond((recent < negligible * largest).all(), lambda *_: nothing, news, ahead, now)
-        sizes = jnp.stack([jnp.abs(survivors).max() for survivors in effects[1]])
-        return (ahead, jnp.maximum(sizes, 0.8 * recent), jnp.maximum(sizes, largest)), effects
+    leaves = jax.tree.leaves((level, settled.ahead))
+    read = reads_argument(react, level, settled.ahead)  # the tables on refined grids seldom are
+    if sum(x.size for x in compress(leaves, read)) < reach * len(inputs):
+        at_once, moved = _news_by_matrix(react, level, settled.ahead, read[1:], reach)
+    else:
+        at_once, moved = _news_by_date(react, level, settled.ahead, first, 0 if plan.ages else negligible)
 
     def earlier(worth: BySegment, now: Array) -> tuple[BySegment, tuple[Array, ...]]:
-        (worth,) = jax.vmap(pull_back)((now * by_output, worth))
+        (worth,) = jax.vmap(pull_back)((now * jnp.eye(len(outputs), dtype=now.dtype), worth))
         return worth, jnp.unstack(jax.vmap(lambda one: ravel_pytree(one)[0])(worth))
 
-    def zeros(like: Any, n: int) -> Any:
-        return jax.tree.map(lambda x: jnp.zeros((n, *x.shape), x.dtype), like)
-
-    calm, unmoved = zeros(settled.ahead, len(inputs)), jnp.zeros_like(level)
-    step, start = (fading, (calm, unmoved, unmoved)) if negligible and not plan.ages else (news, calm)
-    at_once, moved = lax.scan(step, start, first)[1]
-    worth = lax.scan(earlier, zeros(settled.survivors, len(outputs)), first[:-1])[1]
+    worth = lax.scan(earlier, _zeros(settled.survivors, len(outputs)), first[:-1])[1]
 
     def matrix(o: int, i: int) -> Matrix:
-        later = jnp.matmul(worth[o], moved[i].T, precision="highest")
+        later = reduce(lambda x, factor: jnp.matmul(x, factor.T, precision="highest"), moved[i], worth[o])
         return _along_diagonals(jnp.pad(jnp.vstack([at_once[:, i, o], later]), (0, horizon - reach)))
 
     return {y: {x: matrix(o, i) for i, x in enumerate(inputs)} for o, y in enumerate(outputs)}
+
+
+def _zeros(like: Any, n: int) -> Any:
+    return jax.tree.map(lambda x: jnp.zeros((n, *x.shape), x.dtype), like)
+
+
+def _news_by_date(react: _Reaction, level: Array, ahead: Ahead, first: Array, negligible: float) -> _News:
+    """One step back for each date by which the news comes earlier."""
+
+    @jax.jit  # so that asking for its shapes does not trace it twice
+    def step(ahead: Ahead, now: Array) -> tuple[Ahead, _News]:
+        ahead, (aggregates, survivors) = jax.vmap(react)(now * jnp.eye(len(level), dtype=now.dtype), ahead)
+        return ahead, (aggregates, [[moved] for moved in jnp.unstack(survivors)])
+
+    def fading(state: tuple[Ahead, Array, Array], now: Array) -> tuple[tuple[Ahead, Array, Array], _News]:
+        ahead, recent, largest = state
+        nothing = jax.tree.map(jnp.zeros_like, jax.eval_shape(step, ahead, now))
+        ahead, effects = lax.cond((recent < negligible * largest).all(), lambda *_: nothing, step, ahead, now)
+        sizes = jnp.stack([jnp.abs(moved).max() for (moved,) in effects[1]])
+        return (ahead, jnp.maximum(sizes, 0.8 * recent), jnp.maximum(sizes, largest)), effects
+
+    calm, unmoved = _zeros(ahead, len(level)), jnp.zeros_like(level)
+    if negligible:
+        return lax.scan(fading, (calm, unmoved, unmoved), first)[1]
+    return lax.scan(step, calm, first)[1]
+
+
+def _news_by_matrix(react: _Reaction, level: Array, ahead: Ahead, read: list[bool], reach: int) -> _News:
+    """The same from the step's whole matrix, which is less work if tables have fewer entries than dates."""
+    calm, kept = jax.tree.map(jnp.zeros_like, ahead), jax.tree.unflatten(jax.tree.structure(ahead), read)
+    flat, unflatten = ravel_pytree((level, eqx.filter(ahead, kept)))
+
+    def column(unit: Array) -> tuple[Array, tuple[Array, Array]]:
+        x, tables = unflatten(unit)
+        tables, effects = react(x, eqx.combine(tables, calm))
+        return ravel_pytree((jnp.zeros_like(level), eqx.filter(tables, kept)))[0], effects
+
+    units = jnp.eye(len(flat), dtype=flat.dtype)
+    back, (aggregates, survivors) = jax.vmap(column)(units)
+    with jax.default_matmul_precision("highest"):
+        heard = lax.scan(lambda x, _: (x @ back, x), units[: len(level)], length=reach)[1]
+        return heard @ aggregates, [[survivors, by_date] for by_date in jnp.unstack(heard, axis=1)]
 
 
 def _along_diagonals(fake: Matrix) -> Matrix:

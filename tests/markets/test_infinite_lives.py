@@ -52,6 +52,13 @@ def test_fake_news_against_brute_force(steady, jacobian, date):
         assert_allclose((up[name] - down[name]) / 2e-4, column, atol=5e-4 * abs(column).max())
 
 
+def test_a_longer_horizon_extends_the_households_matrices(steady, jacobian):
+    """With more dates than table entries, they are found by another route."""
+    longer = ej.jacobian(steady, "tfp", horizon=2 * HORIZON)
+    for pair in (("capital", "r"), ("spending", "wage")):
+        assert_allclose(longer.households(*pair)[:HORIZON, :HORIZON], jacobian.households(*pair), atol=1e-10)
+
+
 def test_a_windfall_is_saved_or_spent(steady, jacobian):
     impact = jacobian.households("capital", "r")[0] + jacobian.households("spending", "r")[0]
     assert_allclose(impact, steady["capital"] * np.eye(HORIZON)[0], atol=1e-7)
