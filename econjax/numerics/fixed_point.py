@@ -3,7 +3,7 @@
 With splines the operator jumps where a node changes its discrete choice or its peak, because the node's
 slope does. A node near indifference can then flip for ever, so that no fixed point exists. When the residual
 stalls, choices are therefore held while the rest converges, and then freed for one step. That repeats until
-freeing them gains nothing, or a trifle that no longer shrinks.
+freeing them gains nothing, or the choices go round in a cycle, which is left where it gives up least.
 """
 
 import functools
@@ -41,7 +41,8 @@ class _Holding(NamedTuple):
     """The residual when it last halved, and `idle` the number of Newton steps since."""
     idle: Array
     gain: Array
-    """A little over the least gain from freeing the choices so far, so that a cycle stops at its best."""
+    """The least gain from freeing the choices in the last few `rounds`. Meeting it again shows a cycle."""
+    rounds: Array
 
 
 class Iterate(NamedTuple):
@@ -78,7 +79,7 @@ def begin(x: Vector, by_products: Any, plain_steps: Array | int) -> Iterate:
     """The state from which `advance` starts."""
     unknown = jnp.full((), jnp.inf, x.dtype)
     report = Convergence(jnp.int32(RUNNING), jnp.int32(0), unknown, unknown, jnp.zeros_like(unknown))
-    holding = _Holding(jnp.int32(_FREE), unknown, jnp.int32(0), unknown)
+    holding = _Holding(jnp.int32(_FREE), unknown, jnp.int32(0), unknown, jnp.int32(0))
     return Iterate(x, by_products, report, x, unknown, jnp.int32(plain_steps), jnp.int32(8), holding)
 
 
@@ -200,11 +201,11 @@ def _hold(
     halved, freed = residual < last.lowest / 2, last.phase == _FREED
     idle = jnp.where(halved, 0, last.idle + newton)
     release = (last.phase == _HELD) & (outcome == CONVERGED)
-    settled = (
-        freed & (outcome == RUNNING) & (gain <= jnp.minimum(_TRIFLE, last.gain)) & (gain > last.gain / 4)
-    )
+    again = jnp.abs(gain - last.gain) <= 0.01 * gain + 100 * jnp.finfo(gain.dtype).eps
+    settled = freed & again & (outcome == RUNNING) & (gain <= _TRIFLE)
     stalled = (idle >= 4) & (gain <= 10 * _TRIFLE)
     phase = jnp.where(release, _FREED, jnp.where(freed | stalled, _HELD, last.phase)).astype(jnp.int32)
-    gain = jnp.where(freed, 1.2 * jnp.minimum(gain, last.gain), last.gain)
-    holding = _Holding(phase, jnp.where(halved, residual, last.lowest), idle, gain)
+    lower = freed & ((gain < last.gain) | (last.rounds % 8 == 0))
+    lowest, least = jnp.where(halved, residual, last.lowest), jnp.where(lower, gain, last.gain)
+    holding = _Holding(phase, lowest, idle, least, last.rounds + freed)
     return holding, jnp.where(release, RUNNING, jnp.where(settled, CONVERGED, outcome)), settled
