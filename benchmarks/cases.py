@@ -114,7 +114,7 @@ HOUSEHOLDS = [
     case(
         "aiyagari/transition",
         faster(2),
-        ours("economies.transition", points=[40, 45, 50, 55, 60, 65, 70, 100], refine=1, residual=2e-4),
+        ours("economies.transition", points=[40, 48, 56, 64, 72, 96], refine=1, residual=2e-4),
         sequence("transition", points=[40, 45, 50, 55, 60, 65, 70, 100], residual=2e-4),
         sequence("transition", points=[40, 45, 50, 55, 60, 65, 70, 100], residual=1e-5)._replace(
             label="sequence-jacobian, tighter"

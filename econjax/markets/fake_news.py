@@ -27,6 +27,8 @@ _Reaction = Callable[[Array, Ahead], tuple[Ahead, tuple[Array, Array]]]
 """From changes in a date's inputs and future, those in its own tables, aggregates and survivors."""
 _News = tuple[Float[Array, "s inputs outputs"], list[list[Array]]]
 """What news of each date does at once to aggregates and, as factors for each input, to survivors."""
+LARGEST_MATRIX = 350
+"""A step's matrix with more rows than this falls out of a CPU's cache."""
 
 
 def fake_news(
@@ -65,7 +67,7 @@ def fake_news(
     first = jnp.zeros(reach, level.dtype).at[0].set(1)
     leaves = jax.tree.leaves((level, settled.ahead))
     read = reads_argument(react, level, settled.ahead)  # the tables on refined grids seldom are
-    if sum(x.size for x in compress(leaves, read)) < reach * len(inputs):
+    if sum(x.size for x in compress(leaves, read)) < min(reach * len(inputs) / 2, LARGEST_MATRIX):
         at_once, moved = _news_by_matrix(react, level, settled.ahead, read[1:], reach)
     else:
         at_once, moved = _news_by_date(react, level, settled.ahead, first, 0 if plan.ages else negligible)
@@ -109,7 +111,7 @@ def _news_by_date(react: _Reaction, level: Array, ahead: Ahead, first: Array, ne
 
 
 def _news_by_matrix(react: _Reaction, level: Array, ahead: Ahead, read: list[bool], reach: int) -> _News:
-    """The same from the step's whole matrix, which is less work if tables have fewer entries than dates."""
+    """The same from the step's whole matrix, which is less work if the tables are small."""
     calm, kept = jax.tree.map(jnp.zeros_like, ahead), jax.tree.unflatten(jax.tree.structure(ahead), read)
     flat, unflatten = ravel_pytree((level, eqx.filter(ahead, kept)))
 

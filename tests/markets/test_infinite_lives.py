@@ -7,6 +7,7 @@ from econjax.models import aiyagari
 from numpy.testing import assert_allclose
 
 import econjax as ej
+from econjax.markets import fake_news
 
 ECONOMY, PARAMS, HORIZON = aiyagari.build(n_points=41, refine=8), aiyagari.parameters(), 150
 
@@ -52,9 +53,10 @@ def test_fake_news_against_brute_force(steady, jacobian, date):
         assert_allclose((up[name] - down[name]) / 2e-4, column, atol=5e-4 * abs(column).max())
 
 
-def test_a_longer_horizon_extends_the_households_matrices(steady, jacobian):
-    """With more dates than table entries, they are found by another route."""
-    longer = ej.jacobian(steady, "tfp", horizon=2 * HORIZON)
+def test_a_longer_horizon_extends_the_households_matrices(steady, jacobian, monkeypatch):
+    """With many more dates than table entries, they are found by another route."""
+    monkeypatch.setattr(fake_news, "LARGEST_MATRIX", 1000)
+    longer = ej.jacobian(steady, "tfp", horizon=4 * HORIZON)
     for pair in (("capital", "r"), ("spending", "wage")):
         assert_allclose(longer.households(*pair)[:HORIZON, :HORIZON], jacobian.households(*pair), atol=1e-10)
 
