@@ -19,7 +19,7 @@ from econjax.model.graph import upstream
 from econjax.model.inputs import Context
 from econjax.model.node import Draw, Move, Node
 from econjax.model.scope import Place, Scope, guarded
-from econjax.numerics.peaks import HELD, Height, Peak, penalty, shares
+from econjax.numerics.peaks import Height, Peak, as_peak, penalty, shares
 from econjax.numerics.tables import Coordinate, doom, doomed
 
 NO_CHOICE, NOT_A_NUMBER = -1, -2
@@ -37,8 +37,7 @@ class Pick(eqx.Module):
 
 def no_pick(node: Node, zeros: Array) -> Pick:
     """A `Pick` of the shape of `zeros`, in which nothing is chosen."""
-    nowhere = Peak(zeros, zeros, jnp.full(zeros.shape, HELD, jnp.int8))
-    return Pick(jnp.full(zeros.shape, NO_CHOICE, jnp.int32), (nowhere,) * len(node.layout.intervals))
+    return Pick(jnp.full(zeros.shape, NO_CHOICE, jnp.int32), (as_peak(zeros),) * len(node.layout.intervals))
 
 
 class Person(Scope):

@@ -17,6 +17,7 @@ from jaxtyping import Array
 
 from econjax.kernels import graph
 from econjax.kernels.backends import on_cpu
+from econjax.kernels.compiling import stored
 from econjax.kernels.graph import Node, Program, Values
 from econjax.kernels.indices import repeat, strides
 
@@ -157,7 +158,7 @@ def _over_states(
         bound = {**fixed, **{i: machine.span(i, start) for i, start in starts.items()}}
         parts = on_tile(graph.evaluate(machine, [program.root], bound))
         # Fused into the update, a tile would run on one core and unvectorised.
-        parts = lax.optimization_barrier(parts) if on_cpu() else parts
+        parts = stored(parts)
         corner = [starts[i] for i in program.states]
         return [
             lax.dynamic_update_slice(whole, part.transpose(order), corner)

@@ -59,6 +59,10 @@ def find_root(system: System, search: Any, data: Any) -> tuple[Any, Any]:
     """
     if tracing(data, search):
         return _root(data, lax.stop_gradient(search), system=system)[1:]
+    return _loop_on_host(system, search, data)
+
+
+def _loop_on_host(system: System, search: Any, data: Any) -> tuple[Any, Any]:
     with progress(None, "clearing markets") as bar:
         while search.outcome.item() == RUNNING:
             search, results = _advance(system, search, data)
@@ -75,7 +79,7 @@ def _root(data: Any, search: Any, *, system: System) -> tuple[Array, Any, Any]:
             lambda state: state[0].outcome == RUNNING, lambda state: advance(state[0], data), (search, blank)
         )
     else:  # under a plain `grad`, the values themselves are concrete
-        search, results = find_root(system, search, data)
+        search, results = _loop_on_host(system, search, data)
     return search.trial, search, results
 
 

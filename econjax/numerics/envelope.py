@@ -76,12 +76,13 @@ class Envelope(eqx.Module):
 
         first = last_below(self.highest_so_far, jnp.int32(0), jnp.int32(top))
 
-        def more(state: tuple[Array, Array, Array]) -> Array:
+        def among_folds() -> Array:
             folded = read_flat(self.lowest_to_come, row, first + 1) <= level
-            return folded & (state[0] <= top) & (read_flat(self.lowest_to_come, row, state[0]) <= level)
 
-        def highest() -> Array:
+            def more(state: tuple[Array, Array, Array]) -> Array:
+                return folded & (state[0] <= top) & (read_flat(self.lowest_to_come, row, state[0]) <= level)
+
             return lax.while_loop(more, compare, (first, first, jnp.full_like(level, -jnp.inf)))[1]
 
-        best = lax.cond(self.folds, highest, lambda: first)
+        best = lax.cond(self.folds, among_folds, lambda: first)
         return best, share(best)

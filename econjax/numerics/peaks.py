@@ -25,6 +25,11 @@ class Peak(eqx.Module):
     kind: Int[Array, ""]
 
 
+def as_peak(share: Array) -> Peak:
+    """A peak of which only the place is known."""
+    return Peak(share, jnp.zeros_like(share), jnp.full(share.shape, HELD, jnp.int8))
+
+
 def penalty(dtype: DTypeLike) -> float:
     """The height of an infeasible point is -penalty * (1 + violation), so climbing leads back inside."""
     return 1e100 if jnp.dtype(dtype).itemsize == 8 else 1e18

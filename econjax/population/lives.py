@@ -20,8 +20,8 @@ from econjax.model.layout import Layout
 from econjax.model.node import Move, Node
 from econjax.model.plan import Plan
 from econjax.model.scope import Place
+from econjax.numerics.peaks import as_peak
 from econjax.population.chance import Luck, at_fixed_odds
-from econjax.population.policies import as_peak
 from econjax.population.strays import Stray, at_last_point, off_the_grid
 
 ABSENT = -1

@@ -27,7 +27,7 @@ from econjax.kernels.multilinear import multilinear
 from econjax.model.inputs import Context
 from econjax.model.node import Node
 from econjax.model.scope import Place
-from econjax.numerics.peaks import HELD, SMOOTH, Peak
+from econjax.numerics.peaks import HELD, SMOOTH, Peak, as_peak
 from econjax.numerics.tables import locate
 
 _UNSURE = -3
@@ -179,11 +179,6 @@ def _look_up(node: Node, context: Context, policy: Policy, place: Place) -> tupl
         )
         sure &= (feasible | (index < 0)).all()
     return pick, sure
-
-
-def as_peak(share: Array) -> Peak:
-    """A peak of which only the place is known."""
-    return Peak(share, jnp.zeros_like(share), jnp.full(share.shape, HELD, jnp.int8))
 
 
 def decide(

@@ -113,4 +113,4 @@ def test_values_keep_bending_past_the_end_of_a_second_grid():
     table = SmoothTable(Table(-1 / wealth, (wealth**-2,) * 2), [stock, money], 1, jnp.asarray(2.0))
     moved = jnp.linspace(0, 20, 9)
     found = jax.vmap(lambda x: table([Coordinate(40 + x, None), Coordinate(25 - x, None)]))(moved)
-    np.testing.assert_allclose(found, -1 / 65, rtol=0.03)  # a straight line would be 24% too high
+    np.testing.assert_allclose(found, -1 / 65, rtol=0.03)  # a straight line would be 20% too high
