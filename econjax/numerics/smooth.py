@@ -177,13 +177,16 @@ class _Cell(NamedTuple):
         return _End(self.node + upper, 1 - away, away * (1 - 2 * away), reach)
 
     def onward(self, outer: Array, inner: Array) -> Array:
-        """The gain from going past the grid, with a slope that keeps falling as it did over the last cell.
+        """The gain from going past the grid, with a slope that keeps changing as it did over the last cell.
 
-        A straight line would make moving wealth out there look convex, and so give choices false peaks.
+        A straight line would make moving wealth out there look convex, and so give choices false peaks. For
+        that reason too, a gain never steepens.
         """
-        falls = (outer * inner > 0) & (jnp.abs(inner) > jnp.abs(outer))
-        ratio = jnp.where(falls, inner, 1) * reciprocal(jnp.where(falls, outer, 1))
-        return outer * self.beyond * reciprocal(1 + (ratio - 1) * jnp.abs(self.beyond) * (0.5 / self.width))
+        gain = outer * self.beyond
+        bends = (outer * inner > 0) & ((jnp.abs(inner) > jnp.abs(outer)) | (gain < 0))
+        ratio = jnp.where(bends, inner, 1) * reciprocal(jnp.where(bends, outer, 1))
+        bend = (ratio - 1) * jnp.abs(self.beyond) * (0.5 / self.width)
+        return gain * jnp.where(bend > 0, reciprocal(1 + jnp.abs(bend)), 1 - bend)
 
 
 class _MainCells:
@@ -192,7 +195,6 @@ class _MainCells:
     def __init__(self, points: Array, alive: Array, slopes: Array, curvature: Array | None):
         curvature = _curvature_at_pole(points, alive, slopes) if curvature is None else curvature
         self.power = 1 - curvature
-        # The cell below the grid is wide and hardly bent, so it extrapolates along a straight line.
         below = jnp.arange(len(points)) == 0
         self.starts = shifted(points, 1)
         widths = jnp.where(below, points[-1] - points[0], points - self.starts)
@@ -200,12 +202,14 @@ class _MainCells:
         paired = alive & shifted(alive, 1)
         usable = paired & (left * slopes > 0)
         ratio = jnp.where(usable, slopes, 1) * reciprocal(jnp.where(usable, left, 1))
-        ordinary = jnp.minimum(jnp.exp(logarithm(ratio) * (1 / curvature)), 1 - _FLATTEST)
+        fall = stored(jnp.exp(logarithm(ratio) * (1 / curvature)))
+        ordinary = jnp.minimum(fall, 1 - _FLATTEST)
         # Beside a node with no value, y falls to zero where the next cell's line says it does.
         rate_above = shifted((reciprocal(ordinary) - 1) * (1 / widths), -1)
         pole = 1 - rate_above * widths
         lowest = jnp.where(alive & ~paired, jnp.where(pole < -0.05, pole, 0), ordinary)
-        self.offsets, self.rates = jnp.where(below, 1, lowest), (1 - lowest) * (1 / widths)
+        self.offsets = jnp.where(below, 1, lowest)
+        self.rates = jnp.where(below, _rate_below(points, fall), (1 - lowest) * (1 / widths))
         self.curved = paired & ~below & (ordinary > 1e-6)
         y = jnp.where(self.curved, ordinary, 0.5)
         z = box_cox(y, self.power)
@@ -224,16 +228,39 @@ class _MainCells:
         return [values, right, (3 * gap - turn) * per_z, (turn - 2 * gap) * per_z * per_z]
 
 
+def _rate_below(points: Array, fall: Array) -> Array:
+    """The slope of y below the grid, where it carries on along the first cell's line.
+
+    There is no value past that line's zero. So unless the second cell confirms it, the zero is kept
+    below a state of 0, or else a whole grid's width away.
+    """
+    span, first, second = points[-1] - points[0], fall[..., 1:2], fall[..., 2:3]
+    rate = (reciprocal(jnp.maximum(first, 1e-3)) - 1) * (1 / (points[1] - points[0]))
+    confirmed = False
+    if len(points) > 2:
+        rise = rate * first * (points[2] - points[1]) * second
+        confirmed = jnp.abs(rise - (1 - second)) < 1e-3 * (1 - second)
+    steepest = 1 / jnp.where(points[0] > 0, points[0], span)
+    rate = jnp.where(confirmed, rate, jnp.minimum(rate, steepest))
+    # A hair flatter, because the zero itself has a value if risk aversion is below 1.
+    return jnp.maximum(rate * (1 - rounding(rate.dtype)), _FLATTEST / span)
+
+
 def _curvature_at_pole(points: Array, alive: Array, slopes: Array) -> Array:
-    """The exponent with which slopes blow up at the first node, or 2 if they do not."""
+    """The exponent with which slopes blow up at the first node or at a state of 0, or 2 if they do not."""
     if len(points) < 3:
         return jnp.asarray(2, points.dtype)
-    rows = ~alive[..., 0] & alive[..., 1] & (slopes[..., 1] * slopes[..., 2] > 0)
-    falls = jnp.log(jnp.where(rows, slopes[..., 1], 1) / jnp.where(rows, slopes[..., 2], 1))
-    exponent = (
-        falls.sum() / jnp.maximum(rows.sum(), 1) / jnp.log((points[2] - points[0]) / (points[1] - points[0]))
-    )
-    return jnp.where(exponent > 0.1, jnp.minimum(exponent, 30), 2).astype(points.dtype)
+
+    def exponent(rows: Array, k: int, pole: Array | int) -> Array:
+        rows &= alive[..., k] & (slopes[..., k] * slopes[..., k + 1] > 0)
+        falls = jnp.log(jnp.where(rows, slopes[..., k], 1) / jnp.where(rows, slopes[..., k + 1], 1))
+        near, far = (jnp.where(points[k] > pole, points[k + j] - pole, 1 + j) for j in (0, 1))
+        return falls.sum() / jnp.maximum(rows.sum(), 1) / jnp.log(far / near)
+
+    on_grid = exponent(~alive[..., 0], 1, points[0])
+    first, second = (exponent(alive[..., 0] & (points[0] > 0), k, 0) for k in (0, 1))
+    found = jnp.where(on_grid > 0.1, on_grid, jnp.where(jnp.abs(first - second) < 1e-3 * first, first, 0))
+    return jnp.where(found > 0.1, jnp.minimum(found, 30), 2).astype(points.dtype)
 
 
 def _differences(values: Array, alive: Array, points: Array, axis: int) -> Array:

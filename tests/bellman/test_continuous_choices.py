@@ -68,9 +68,10 @@ def test_derivatives_of_saving_in_both_modes_and_orders(two_ages):
     np.testing.assert_allclose(jax.jit(every_order)(0.9), [4.736842, 2.770083, -20 / 1.9**3], rtol=1e-6)
 
 
-def test_cake_eating_over_a_long_life():
-    model = eater(range(66), grid=ej.linear_grid(0, 10, 30))
-    cake = np.array([1e-9, 1e-3, 0.4, 10, 25])
+@pytest.mark.parametrize("lowest", [0, 0.1])
+def test_cake_eating_over_a_long_life(lowest):
+    model = eater(range(66), grid=ej.linear_grid(lowest, 10, 30))
+    cake = lowest / 2 + np.array([1e-9, 1e-3, 0.4, 10, 25])
     for crra in (0.5, 1.0, 2.0, 5.0):
         solution = ej.solve(model, LOG | {"crra": crra, "beta": 0.96})
         weights = 0.96 ** (np.arange(66) / crra)
@@ -240,13 +241,14 @@ def test_taste_shocks_are_stable_as_their_scale_vanishes():
     assert solution.evaluate("value", age=0, a=0) == pytest.approx(499.36)
 
 
-def test_epstein_zin():
+@pytest.mark.parametrize("lowest", [0, 0.1])
+def test_epstein_zin(lowest):
     def recursive(consumption, expected_powered, beta, rho, gamma):
         return ((1 - beta) * consumption**rho + beta * expected_powered ** (rho / (1 - gamma))) ** (1 / rho)
 
     returns = ej.Shock([0.8, 1.4], [0.5, 0.5])
     stage = ej.Stage(
-        states={"cash": ej.log_grid(0, 20, 40)},
+        states={"cash": ej.log_grid(lowest, 20, 40)},
         choices={"consumption": ej.Interval(0, "cash")},
         shocks={"gross": returns},
         next={"cash": lambda cash, consumption, gross: (cash - consumption) * gross},
@@ -262,8 +264,9 @@ def test_epstein_zin():
     for _ in range(4):
         share = 1 / (1 + (beta * (certain * slope) ** rho / (1 - beta)) ** (1 / (1 - rho)))
         slope = ((1 - beta) * share**rho + beta * (certain * slope * (1 - share)) ** rho) ** (1 / rho)
-    assert solution.evaluate("consumption", age=0, cash=3.0) == pytest.approx(3 * share, rel=1e-6)
-    assert solution.evaluate("value", age=0, cash=3.0) == pytest.approx(3 * slope, rel=1e-6)
+    cash = np.array([0.1, 3.0])
+    np.testing.assert_allclose(solution.evaluate("consumption", age=0, cash=cash), cash * share, rtol=1e-6)
+    np.testing.assert_allclose(solution.evaluate("value", age=0, cash=cash), cash * slope, rtol=1e-6)
 
 
 @pytest.mark.parametrize("naive", [False, True])
