@@ -209,11 +209,12 @@ def _endogenous_row(
     spent, concave = _inverse(reward, slopes / price, least, most)
     if problem.edges:
         concave &= ~_jumps(reward, least, most)
-    # One more node, far below, stands for saving less than the grid holds.
+    # One more node, far below on the line of the first cell, stands for saving less than the grid holds.
     below = nodes[0] - 2 * jnp.maximum(spent[0] - least, 0) / price - (nodes[-1] - nodes[0])
     savings = jnp.append(below, nodes)
     pinned = jnp.append(-1, jnp.where(up, 1, jnp.where(down, 0, -1))).astype(nodes.dtype)
-    resources = jnp.append(spent[0], spent) + price * savings
+    steepness = jnp.fmax((spent[1] - spent[0]) / (nodes[1] - nodes[0]), 0)
+    resources = jnp.append(spent[0] - steepness * (nodes[0] - below), spent) + price * savings
     return _Row(resources, savings, pinned, price, saving > 0, ~(concave & (price > 0)))
 
 

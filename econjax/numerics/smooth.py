@@ -208,8 +208,10 @@ class _MainCells:
         rate_above = shifted((reciprocal(ordinary) - 1) * (1 / widths), -1)
         pole = 1 - rate_above * widths
         lowest = jnp.where(alive & ~paired, jnp.where(pole < -0.05, pole, 0), ordinary)
-        self.offsets = jnp.where(below, 1, lowest)
-        self.rates = jnp.where(below, _rate_below(points, fall), (1 - lowest) * (1 / widths))
+        self.offsets, (rate, wanted) = jnp.where(below, 1, lowest), _rates_below(points, fall)
+        self.rates = jnp.where(below, rate, (1 - lowest) * (1 / widths))
+        # Below the grid, a square term makes up the curvature that a flattened line lacks.
+        self.square = stored(jnp.where(below, jnp.minimum(curvature * (rate - wanted), 0) / (2 * rate), 0))
         self.curved = paired & ~below & (ordinary > 1e-6)
         y = jnp.where(self.curved, ordinary, 0.5)
         z = box_cox(y, self.power)
@@ -225,25 +227,24 @@ class _MainCells:
         noise = 4 * jnp.finfo(values.dtype).eps * jnp.abs(values * self.per_z)
         gap = jnp.where(noise > 1e-4 * jnp.abs(right), turn / 2, gap)
         per_z = jnp.where(self.curved, self.per_z, 0)
-        return [values, right, (3 * gap - turn) * per_z, (turn - 2 * gap) * per_z * per_z]
+        return [values, right, (3 * gap - turn) * per_z + self.square * right, (turn - 2 * gap) * per_z * per_z]
 
 
-def _rate_below(points: Array, fall: Array) -> Array:
-    """The slope of y below the grid, where it carries on along the first cell's line.
+def _rates_below(points: Array, fall: Array) -> tuple[Array, Array]:
+    """The slope that y gets below the grid, and the one that would carry on the first cell's line.
 
-    There is no value past that line's zero. So unless the second cell confirms it, the zero is kept
-    below a state of 0, or else a whole grid's width away.
+    There is no value past a line's zero. So unless the second cell confirms it, the zero is kept below a
+    state of 0, or else a whole grid's width away.
     """
-    span, first, second = points[-1] - points[0], fall[..., 1:2], fall[..., 2:3]
-    rate = (reciprocal(jnp.maximum(first, 1e-3)) - 1) * (1 / (points[1] - points[0]))
-    confirmed = False
+    span, hair = points[-1] - points[0], rounding(fall.dtype)
+    first, second = jnp.maximum(fall[..., 1:2], hair), fall[..., 2:3]
+    wanted = (reciprocal(first) - 1) * (1 / (points[1] - points[0]))
+    rate = jnp.minimum(wanted, 1 / jnp.where(points[0] > 0, points[0], span))
     if len(points) > 2:
-        rise = rate * first * (points[2] - points[1]) * second
-        confirmed = jnp.abs(rise - (1 - second)) < 1e-3 * (1 - second)
-    steepest = 1 / jnp.where(points[0] > 0, points[0], span)
-    rate = jnp.where(confirmed, rate, jnp.minimum(rate, steepest))
+        rise = wanted * first * second * (points[2] - points[1])
+        rate = jnp.where(jnp.abs(rise - (1 - second)) < 1e-3 * (1 - second), wanted, rate)
     # A hair flatter, because the zero itself has a value if risk aversion is below 1.
-    return jnp.maximum(rate * (1 - rounding(rate.dtype)), _FLATTEST / span)
+    return jnp.maximum(rate * (1 - hair), _FLATTEST / span), wanted * (1 - hair)
 
 
 def _curvature_at_pole(points: Array, alive: Array, slopes: Array) -> Array:

@@ -68,17 +68,36 @@ def test_derivatives_of_saving_in_both_modes_and_orders(two_ages):
     np.testing.assert_allclose(jax.jit(every_order)(0.9), [4.736842, 2.770083, -20 / 1.9**3], rtol=1e-6)
 
 
-@pytest.mark.parametrize("lowest", [0, 0.1])
-def test_cake_eating_over_a_long_life(lowest):
-    model = eater(range(66), grid=ej.linear_grid(lowest, 10, 30))
+@pytest.fixture(scope="module")
+def long_life():
+    choices = {"consumption": ej.Interval("floor", "cash")}
+    return eater(range(66), grid=lambda lowest: ej.linear_grid(lowest, 10, 30), choices=choices)
+
+
+def eaten(cake, crra):
+    weights = 0.96 ** (np.arange(66) / crra)
+    return cake[:, None] * weights / weights.sum()
+
+
+@pytest.mark.parametrize("lowest", [0, 1e-6, 0.1])
+@pytest.mark.parametrize("crra", [0.5, 1.0, 2.0, 5.0])
+def test_cake_eating_over_a_long_life(long_life, lowest, crra):
+    """Whatever the lowest node, the cake ends up below it."""
     cake = lowest / 2 + np.array([1e-9, 1e-3, 0.4, 10, 25])
-    for crra in (0.5, 1.0, 2.0, 5.0):
-        solution = ej.solve(model, LOG | {"crra": crra, "beta": 0.96})
-        weights = 0.96 ** (np.arange(66) / crra)
-        path = cake[:, None] * weights / weights.sum()
-        np.testing.assert_allclose(solution.evaluate("consumption", age=0, cash=cake), path[:, 0], rtol=1e-7)
-        value = np.asarray(ej.crra(path, crra)) @ 0.96 ** np.arange(66)
-        np.testing.assert_allclose(solution.evaluate("value", age=0, cash=cake), value, rtol=1e-7)
+    solution = ej.solve(long_life, LOG | {"crra": crra, "beta": 0.96, "lowest": lowest, "floor": 0})
+    path = eaten(cake, crra)
+    np.testing.assert_allclose(solution.evaluate("consumption", age=0, cash=cake), path[:, 0], rtol=1e-7)
+    value = np.asarray(ej.crra(path, crra)) @ 0.96 ** np.arange(66)
+    np.testing.assert_allclose(solution.evaluate("value", age=0, cash=cake), value, rtol=1e-7)
+
+
+@pytest.mark.parametrize("crra", [1.0, 2.0, 5.0])
+def test_a_floor_on_consumption_at_the_lowest_node(long_life, crra):
+    """That node has no choice. Nobody else meets the floor, and its cake is too small to matter to them."""
+    solution = ej.solve(long_life, LOG | {"crra": crra, "beta": 0.96, "lowest": 1e-4, "floor": 1e-4})
+    cake = np.array([0.2, 0.4, 1, 3, 10])
+    found = solution.evaluate("consumption", age=0, cash=cake)
+    np.testing.assert_allclose(found, eaten(cake, crra)[:, 0], rtol=1e-3)
 
 
 def test_a_utility_with_no_power_law_is_inverted_numerically():
@@ -241,14 +260,13 @@ def test_taste_shocks_are_stable_as_their_scale_vanishes():
     assert solution.evaluate("value", age=0, a=0) == pytest.approx(499.36)
 
 
-@pytest.mark.parametrize("lowest", [0, 0.1])
-def test_epstein_zin(lowest):
+def test_epstein_zin():
     def recursive(consumption, expected_powered, beta, rho, gamma):
         return ((1 - beta) * consumption**rho + beta * expected_powered ** (rho / (1 - gamma))) ** (1 / rho)
 
     returns = ej.Shock([0.8, 1.4], [0.5, 0.5])
     stage = ej.Stage(
-        states={"cash": ej.log_grid(lowest, 20, 40)},
+        states={"cash": lambda lowest: ej.log_grid(lowest, 20, 40)},
         choices={"consumption": ej.Interval(0, "cash")},
         shocks={"gross": returns},
         next={"cash": lambda cash, consumption, gross: (cash - consumption) * gross},
@@ -258,15 +276,33 @@ def test_epstein_zin(lowest):
     )
     model = ej.Model(stage, functions={"powered": lambda value, gamma: value ** (1 - gamma)}, ages=range(5))
     beta, rho, gamma = 0.9, -1.0, 5.0
-    solution = ej.solve(model, {"beta": beta, "rho": rho, "gamma": gamma})
     certain = np.mean(np.array([0.8, 1.4]) ** (1 - gamma)) ** (1 / (1 - gamma))
     slope = (1 - beta) ** (1 / rho)  # the value is `slope * cash`
     for _ in range(4):
         share = 1 / (1 + (beta * (certain * slope) ** rho / (1 - beta)) ** (1 / (1 - rho)))
         slope = ((1 - beta) * share**rho + beta * (certain * slope * (1 - share)) ** rho) ** (1 / rho)
     cash = np.array([0.1, 3.0])
-    np.testing.assert_allclose(solution.evaluate("consumption", age=0, cash=cash), cash * share, rtol=1e-6)
-    np.testing.assert_allclose(solution.evaluate("value", age=0, cash=cash), cash * slope, rtol=1e-6)
+    for lowest in (0, 0.1):
+        solution = ej.solve(model, {"beta": beta, "rho": rho, "gamma": gamma, "lowest": lowest})
+        np.testing.assert_allclose(solution.evaluate("consumption", age=0, cash=cash), cash * share, 1e-6)
+        np.testing.assert_allclose(solution.evaluate("value", age=0, cash=cash), cash * slope, 1e-6)
+
+
+def test_a_quadratic_value_stays_quadratic_past_both_ends_of_its_grid():
+    stage = ej.Stage(
+        states={"gap": ej.linear_grid(-2, 2, 21)},
+        choices={"push": ej.Interval(-5, 5)},
+        shocks={"noise": ej.Shock([-1, 1], [0.5, 0.5])},
+        reward=lambda gap, push: -(gap**2) - 3 * push**2,
+        next={"gap": lambda gap, push, noise: gap + push + noise},
+        discount=0.9,
+        method=ej.Exhaustive(2),
+    )
+    cost, solved = 0.0, ej.solve(ej.Model(stage, ages=range(6))).to_xarray()
+    for _ in range(6):  # Riccati's equation
+        gain = 0.9 * cost / (3 + 0.9 * cost)
+        cost = 1 + 3 * gain
+    np.testing.assert_allclose(solved["push"].sel(age=0), -gain * solved["gap"], atol=1e-4)
 
 
 @pytest.mark.parametrize("naive", [False, True])
