@@ -59,7 +59,7 @@ def _scratch() -> tempfile.TemporaryDirectory[str]:
 
 
 @functools.cache
-def _python(*arguments: str, on_cpu: bool) -> subprocess.CompletedProcess[str]:
+def python(*arguments: str, on_cpu: bool) -> subprocess.CompletedProcess[str]:
     """Run Python in a fresh process, once for all the rows that share a side."""
     environment = os.environ | {"JAX_ENABLE_COMPILATION_CACHE": "false"}
     if environment.pop("PYTHONDONTWRITEBYTECODE", None):  # or every process would compile every import
@@ -72,7 +72,7 @@ def _python(*arguments: str, on_cpu: bool) -> subprocess.CompletedProcess[str]:
 def find_gpu() -> str | None:
     """The name of the GPU. A child process asks, so that this one holds none of its memory."""
     return (
-        _python("-c", "import jax; print(jax.devices('gpu')[0].device_kind)", on_cpu=False).stdout.strip()
+        python("-c", "import jax; print(jax.devices('gpu')[0].device_kind)", on_cpu=False).stdout.strip()
         or None
     )
 
@@ -80,7 +80,7 @@ def find_gpu() -> str | None:
 def _measure(side: Side, case: Case) -> Result:
     warm = case.warm and not side.once
     job = {"function": side.function, "settings": side.settings, "warm": warm, "buffers": case.buffers}
-    done = _python("-m", "benchmarks.worker", json.dumps(job), on_cpu=side.on_cpu or not case.gpu)
+    done = python("-m", "benchmarks.worker", json.dumps(job), on_cpu=side.on_cpu or not case.gpu)
     if done.returncode:
         return {
             "label": side.label,

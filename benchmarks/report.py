@@ -38,7 +38,7 @@ def _number(x: float) -> str:
     return f"{x:,.0f}" if x >= 100 else f"{x:.3g}"
 
 
-def _duration(time: float | None) -> str:
+def duration(time: float | None) -> str:
     return "" if time is None else f"{time:.3g} s" if time >= 1 else f"{_number(1e3 * time)} ms"
 
 
@@ -47,8 +47,8 @@ def _cells(result: Result) -> list[str]:
         return [""] * len(COLUMNS)
     error = "" if result["error"] is None else f"{result['error']:.2g}"
     return [
-        _duration(result["warm"]),
-        _duration(result["first"]),
+        duration(result["warm"]),
+        duration(result["first"]),
         f"{_number(result['memory'] / 1e6)} MB",
         error,
     ]
@@ -61,10 +61,10 @@ def line(row: Result) -> str:
     verdict = (
         f"**{row['verdict']}**" if row["verdict"] in ("missed", "inaccurate", "failed") else row["verdict"]
     )
-    return _joined(f"`{row['case']}`", *cells, verdict)
+    return joined(f"`{row['case']}`", *cells, verdict)
 
 
-def _joined(*cells: str) -> str:
+def joined(*cells: str) -> str:
     return f"| {' | '.join(cells)} |"
 
 
@@ -83,7 +83,7 @@ def tables(rows: list[Result], machine: str) -> str:
     parts = [machine]
     for title, gpu in (("CPU", False), ("GPU", True)):
         if chosen := [row for row in rows if row["gpu"] == gpu]:
-            table = [_joined(*HEADER), "|---" * len(HEADER) + "|", *map(line, chosen)]
+            table = [joined(*HEADER), "|---" * len(HEADER) + "|", *map(line, chosen)]
             parts += [f"### {title}", "\n".join(table), "\n".join(n for row in chosen for n in _notes(row))]
     return "\n\n".join(filter(None, parts))
 

@@ -11,11 +11,11 @@ if "JAX_ENABLE_X64" not in os.environ:
 from econjax.bellman.accuracy import EulerErrors as EulerErrors
 from econjax.bellman.accuracy import euler_errors as euler_errors
 from econjax.bellman.egm import EGM as EGM
+from econjax.bellman.exhaustive import Exhaustive as Exhaustive
 from econjax.bellman.explanation import explain as explain
 from econjax.bellman.grid_check import check_grids as check_grids
 from econjax.bellman.method import Method as Method
-from econjax.bellman.searches import Exhaustive as Exhaustive
-from econjax.bellman.searches import Monotone as Monotone
+from econjax.bellman.monotone import Monotone as Monotone
 from econjax.bellman.solution import Solution as Solution
 from econjax.bellman.solving import solve as solve
 from econjax.errors import JumpError as JumpError

@@ -8,11 +8,11 @@ from jaxtyping import Array
 
 from econjax.bellman.budget import find_budget
 from econjax.bellman.egm import EGM
+from econjax.bellman.exhaustive import Exhaustive
 from econjax.bellman.loops import room_for
 from econjax.bellman.method import Method, Problem
 from econjax.bellman.person import Pick, n_options
 from econjax.bellman.points import Points
-from econjax.bellman.searches import Exhaustive
 from econjax.errors import ModelError
 from econjax.kernels.backends import Backend
 from econjax.kernels.indices import unravel
@@ -32,8 +32,9 @@ def method_of(node: Node, context: Context) -> tuple[Method, str]:
 def _decide(node: Node, context: Context) -> tuple[Method, str]:
     method = node.layout.stage.method
     if not isinstance(method, Method | None):
+        example = f"{method.__name__}(...)" if isinstance(method, type) else "Exhaustive()"
         raise ModelError(
-            f"The method of stage `{node.name}` must be an object such as `ej.Exhaustive()`, not {method!r}."
+            f"The method of stage `{node.name}` must be an object such as `{example}`, not {method!r}."
         )
     if method is not None and not isinstance(method, EGM):
         method.check(node)

@@ -43,8 +43,8 @@ def nan_culprit(person: Person, in_words: Wording) -> str:
             if not jnp.isfinite(choosing(jnp.int32(0))[key]):
                 return f"{node.rules[key].label} is not finite. Bound the choice by what is affordable."
     # The bounds themselves come last, because rounding there can give a NaN that the search never meets.
+    trials = jnp.arange(np.prod(shape, dtype=int), dtype=jnp.int32)
     for inset in (1e-9, 0):
-        trials = jnp.arange(np.prod(shape, dtype=int), dtype=jnp.int32)
         flags = np.asarray(jax.lax.map(functools.partial(broken, inset=inset), trials, batch_size=4096))
         if flags.any():
             break

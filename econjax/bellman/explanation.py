@@ -8,8 +8,8 @@ import jax
 from jax.typing import DTypeLike
 
 from econjax.bellman.choosing import method_of, problem_at
+from econjax.bellman.exhaustive import Exhaustive
 from econjax.bellman.points import Points
-from econjax.bellman.searches import Exhaustive
 from econjax.bellman.size import device_memory, in_bytes, stored_bytes, working_bytes
 from econjax.bellman.smoothing import curvature_of, looking_ahead
 from econjax.bellman.sweep import blank_tables

@@ -5,11 +5,10 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array
 
-from econjax.bellman.settings import Settings
+from econjax.bellman.settings import Settings, compiled_solve
 from econjax.bellman.smoothing import Tables, curvature_of
 from econjax.bellman.sweep import Solved, blank_tables, recomputed, sweep
 from econjax.display.progress import progress
-from econjax.kernels.compiling import compiled
 from econjax.model.inputs import Inputs
 from econjax.model.parameters import Parameters
 from econjax.model.plan import Plan, Segment
@@ -54,7 +53,7 @@ def backward(settings: Settings, parameters: Parameters) -> History:
     return history
 
 
-@compiled(0, 1, scatters=False, thorough=Settings.on_grids)
+@compiled_solve(0, 1)
 def _one_age(
     settings: Settings,
     segment: Segment,

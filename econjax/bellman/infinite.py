@@ -1,6 +1,5 @@
 """The infinite horizon: a fixed point of one age, differentiated by the implicit function theorem."""
 
-import math
 from typing import Any
 
 import equinox as eqx
@@ -8,16 +7,15 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jax.custom_batching import sequential_vmap
 from jax.flatten_util import ravel_pytree
 from jaxtyping import Array
 
+from econjax.bellman.batches import in_turn, reads
 from econjax.bellman.person import NO_CHOICE, Pick
-from econjax.bellman.settings import Settings
+from econjax.bellman.settings import Settings, compiled_solve
 from econjax.bellman.smoothing import Tables, curvature_of
 from econjax.bellman.sweep import Solved, blank_tables, sweep, unsolved
 from econjax.display.progress import progress
-from econjax.kernels.backends import on_cpu
 from econjax.kernels.compiling import compiled
 from econjax.model.inputs import Inputs
 from econjax.model.parameters import Parameters
@@ -29,13 +27,8 @@ from econjax.numerics.peaks import holding_notches
 from econjax.numerics.tables import Table
 
 _LARGEST_DENSE_WORK = 4096
-_FILLS_A_CPU = 64
 _SLOPE_SLACK = 100
 """Slopes are differences of values, so they may be this many times less exact."""
-
-
-def _reads(plan: Plan) -> int:
-    return sum(math.prod(node.layout.shape) * node.outcomes for node in plan.segments[0].nodes.values())
 
 
 def _monotone(plan: Plan) -> bool:
@@ -89,7 +82,7 @@ def _operator(settings: Settings, parameters: Parameters) -> tuple[Operator, Any
         is_value,
         _monotone(plan),
         plan.smooth,
-        _reads(plan) * (64 if plan.smooth else 1) <= _LARGEST_DENSE_WORK and is_value.size <= LARGEST_DENSE,
+        reads(plan) * (64 if plan.smooth else 1) <= _LARGEST_DENSE_WORK and is_value.size <= LARGEST_DENSE,
     )
     return operator, again
 
@@ -104,7 +97,7 @@ def _begin(settings: Settings, start: Tables | None) -> Iterate:
     return fixed_point.begin(ravel_pytree(tables)[0], unsolved(plan, plan.segments[0]), plain_steps)
 
 
-@compiled(0, scatters=False, thorough=Settings.on_grids)
+@compiled_solve(0)
 def _advance(settings: Settings, parameters: Parameters, state: Iterate) -> Iterate:
     return fixed_point.advance(
         _operator(settings, parameters)[0], state, settings.tolerance, settings.max_steps
@@ -146,13 +139,7 @@ def _fixed_point(
         )
         return state.x, state.by_products, state.report
 
-    # A batch takes both sides of every branch, and as many steps as its slowest member. On a CPU that
-    # costs more than a loop, unless one member is too small to fill the vectors.
-    if not on_cpu() or _reads(settings.plan) < _FILLS_A_CPU or settings.devices:
-        return iterate(parameters, start)
-    # The loop must be handed any batched number that the model's functions close over.
-    arrays, code = eqx.partition(eqx.filter_closure_convert(iterate, parameters, start), eqx.is_array)
-    return sequential_vmap(lambda own, *given: eqx.combine(own, code)(*given))(arrays, parameters, start)
+    return in_turn(settings, iterate, parameters, start)
 
 
 @_fixed_point.def_jvp

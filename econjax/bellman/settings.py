@@ -1,8 +1,10 @@
 """The options of one solve."""
 
+import functools
 from typing import NamedTuple
 
 from econjax.kernels.backends import Backend
+from econjax.kernels.compiling import compiled
 from econjax.model.plan import Plan
 from econjax.numerics.devices import Devices
 
@@ -16,6 +18,6 @@ class Settings(NamedTuple):
     max_steps: int
     devices: Devices | None = None
 
-    def on_grids(self) -> bool:
-        """Whether values are linear between nodes, so that the time goes into a few long searches."""
-        return not self.plan.smooth
+
+compiled_solve = functools.partial(compiled, scatters=False, thorough=lambda given: not given.plan.smooth)
+"""`compiled`, for a function of `Settings`. With linear values, its time goes into a few long searches."""

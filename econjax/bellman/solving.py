@@ -10,8 +10,9 @@ from jax.typing import DTypeLike
 from jaxtyping import Array
 
 from econjax.bellman import finite, infinite
+from econjax.bellman.batches import in_turn
 from econjax.bellman.diagnosis import UnsuitedMethod, raise_fault
-from econjax.bellman.settings import Settings
+from econjax.bellman.settings import Settings, compiled_solve
 from econjax.bellman.size import refuse_if_too_large, rough_work
 from econjax.bellman.smoothing import Tables
 from econjax.bellman.solution import Solution
@@ -67,7 +68,10 @@ def solve(
         plan.memo["work"] = rough_work(plan) * (1 if plan.ages else 30)
     tables = None if start is None else _starting_tables(plan, start)
     settings = Settings(plan, backend, tolerance or _default_tolerance(plan), max_steps, spread)
-    if tracing(parameters, tables) or plan.memo["work"] < LONG_WORK.get(jax.default_backend(), 1e12):
+    is_traced = tracing(parameters, tables)
+    if is_traced and plan.ages and plan.smooth:  # a batch of searches on grids shares work
+        solution = _solve_in_turn(settings, parameters)
+    elif is_traced or plan.memo["work"] < LONG_WORK.get(jax.default_backend(), 1e12):
         solution = solve_unchecked(settings, parameters, tables)
     elif plan.ages:
         solution = _assemble(settings, parameters, finite.backward_in_steps(settings, parameters), None)
@@ -103,12 +107,17 @@ def _starting_tables(plan: Plan, start: Solution) -> Tables:
     return {name: start.history[0][name].tables for name in plan.segments[0].entries}
 
 
-@compiled(0, scatters=False, thorough=Settings.on_grids)
+@compiled_solve(0)
 def solve_unchecked(settings: Settings, parameters: Parameters, start: Tables | None) -> Solution:
     """The compiled solve, which reports faults only in its status."""
     if settings.plan.ages:
         return _assemble(settings, parameters, finite.backward(settings, parameters), None)
     return _assemble(settings, parameters, *infinite.stationary(settings, parameters, start))
+
+
+@compiled_solve(0)
+def _solve_in_turn(settings: Settings, parameters: Parameters) -> Solution:
+    return in_turn(settings, lambda given: solve_unchecked(settings, given, None), parameters)
 
 
 def _assemble(

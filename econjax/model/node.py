@@ -92,6 +92,7 @@ class Node:
         self.order = in_order(self.graph, f"stage `{self.name}`")
         self._check_timing()
         self.rules |= {name: with_fast_powers(self.rules[name]) for name in self._preferences()}
+        self.bequest = with_fast_powers(self.model.bequest)
 
     def _move(
         self, when: Any, name: str | None, now: Mapping[str, Layout], later: Mapping[str, Layout] | None

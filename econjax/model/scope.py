@@ -13,11 +13,11 @@ from jaxtyping import Array, Bool, Float
 from econjax.errors import ModelError, capital
 from econjax.kernels.axes import read
 from econjax.kernels.indices import unravel
-from econjax.model import jaxprs, spaces
+from econjax.model import spaces
 from econjax.model.inputs import Context
 from econjax.model.node import Draw, Move, Node
-from econjax.model.powers import with_fast_powers
 from econjax.model.rules import Rule
+from econjax.model.violation import violation
 from econjax.numerics.processes import proper
 from econjax.numerics.tables import Coordinate
 
@@ -180,7 +180,7 @@ class Scope:
                 return known
             return rule({a: retraced(a, x) for a, x in self.arguments(rule).items()})
 
-        amount = jaxprs.violation(
+        amount = violation(
             lambda: functools.reduce(jnp.logical_and, (retraced(*item) for item in conditions.items()))
         )
         return amount.astype(self.context.plan.dtype)
@@ -268,9 +268,9 @@ class Scope:
 
     def bequest(self) -> Float[Array, ""]:
         """The value of dying with the next states."""
-        node, rule = self.node, self.node.model.bequest
+        node, rule = self.node, self.node.bequest
         kept = {name: self.known[name] for name in node.primitives if name in self.known}
         kept |= {n: self[n] for n in node.graph[":bequest"] if n.startswith("next_")}
         kept |= {name: self[f"next_{name}"] for name in node.bequest_reads & node.next_states}
         heir = Scope(node, self.context, Place(kept, {}), self.live)
-        return heir.scalar(heir.apply(with_fast_powers(rule)), rule).astype(self.context.plan.dtype)
+        return heir.scalar(heir.apply(rule), rule).astype(self.context.plan.dtype)

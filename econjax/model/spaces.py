@@ -12,9 +12,11 @@ import numpy as np
 from jaxtyping import Array, Bool
 
 from econjax.errors import ModelError, capital
+from econjax.kernels.axes import bisect, read
 from econjax.model.rules import Rule, as_rule
 from econjax.numerics.grids import Discrete, Grid, disorder
 from econjax.numerics.processes import Markov, Shock, impropriety, proper
+from econjax.numerics.tables import shifted
 
 KINDS = {"state": (Grid, Discrete, Markov), "choice": (Grid, Discrete), "shock": (Shock,)}
 
@@ -148,7 +150,11 @@ def position_of(space: Discrete | Markov, value: Array) -> Array:
         steps = jnp.floor(steps + 0.5) if jnp.issubdtype(steps.dtype, jnp.floating) else steps
         return jnp.clip(steps.astype(jnp.int32), 0, len(points) - 1)
     if len(points) > 8:
-        return jnp.argmin(jnp.abs(points - value)).astype(jnp.int32)
+        points = jax.lax.stop_gradient(points).astype(jnp.result_type(points, value, 0.5))
+        ranked, order = jax.lax.sort_key_val(points, jnp.arange(len(points), dtype=jnp.int32))
+        # Of equal nodes, the first is meant.
+        firsts = order[jax.lax.cummax(jnp.arange(len(points)) * (ranked > shifted(ranked, 1)))]
+        return read(firsts, bisect(jnp.append((shifted(ranked, 1) + ranked) / 2, ranked[-1]), value))
     index, least = jnp.int32(0), jnp.abs(points[0] - value)
     for k in range(1, len(points)):
         distance = jnp.abs(points[k] - value)

@@ -70,8 +70,6 @@ class Stage:
             len(self.then) == 1 and isinstance(next(iter(self.then.values())), Mapping)
         ):
             raise ModelError('A branch names one variable: `then={"adjust": {0: "keep", 1: "buy"}}`.')
-        if isinstance(self.method, type):
-            raise ModelError(f"`method` must be an object, not a class. Write `{self.method.__name__}(...)`.")
         names = self.variables
         for name in names:
             if not isinstance(name, str) or not name.isidentifier():

@@ -15,7 +15,7 @@ from jax import lax
 from jaxtyping import Array
 
 from econjax.kernels.indices import repeat
-from econjax.numerics.linear import Linear, Vector, solve_linear, solve_once
+from econjax.numerics.linear import Linear, Vector, factorised, restarted, solve_once
 from econjax.numerics.selecting import either
 
 CONVERGED, RUNNING, OUT_OF_STEPS, UNDISCOUNTED, ROUNDING, NOT_A_NUMBER = range(6)
@@ -112,6 +112,77 @@ def _evaluation_steps(apply: Linear, b: Vector, ones: Vector, spent: Vector) -> 
     return x + shift * ones, residual - shift * spent
 
 
+class _Gap(NamedTuple):
+    """T(x) - x in units of `scale`, on the entries that are `finite`."""
+
+    entries: Vector
+    finite: Array
+    scale: Vector
+    residual: Array
+
+
+def _accuracy(operator: Operator, residual: Array, lifetime: Array, tolerance: float) -> Array:
+    """A step is solved as finely as quadratic convergence can use, and no finer than the goal needs."""
+    enough = jnp.minimum(0.05 * tolerance / (lifetime * residual), 0.1)
+    if operator.smooth:
+        usable = jnp.minimum(jnp.minimum(residual, 1e-2), 2.5 / lifetime)
+    else:  # the first policy is far from the best, and its value can be the hardest to find, so any will do
+        usable = jnp.where(residual > 0.1, 2, jnp.minimum(2.5 / lifetime, 0.1))
+    return jnp.maximum(usable, jnp.maximum(enough, jnp.finfo(residual.dtype).eps ** 0.6))
+
+
+def _newton(
+    operator: Operator, apply: Linear, gap: _Gap, tolerance: float, tried: Array
+) -> tuple[Vector, Array, Array, Array]:
+    """Newton's step, and the error, the discount and the outcome that it shows."""
+    scale, residual, eps = gap.scale, gap.residual, jnp.finfo(gap.scale.dtype).eps
+    counted = gap.finite & operator.is_value
+    ones = jnp.where(counted, 1 / scale, 0)
+    spent = apply(ones)
+    handed = 1 - spent * scale
+    discount = jnp.where(counted, handed, 0).max()
+    endless = counted.any() & (jnp.where(counted, handed, 1).min() >= 1 - 4 * eps)
+    bounded = discount < 1 - 1e3 * eps
+    lifetime = 1 / jnp.where(bounded, 1 - discount, 1e-3)
+    close = bounded & (10 * lifetime * residual <= tolerance)
+    accuracy = _accuracy(operator, residual, lifetime, tolerance)
+
+    def solve(so_far: _Solves) -> _Solves:
+        first, solved = so_far.made == 0, so_far.solved
+        b, wanted = jnp.where(first, gap.entries, ones), jnp.where(first, accuracy, eps**0.4)
+        # Far from the fixed point a policy's value may diverge, and Newton's step then has the wrong
+        # sign. Discounting by the residual as well prevents that (pseudo-transient continuation).
+        damping = jnp.where(first, residual, 0)
+        matrix: Linear = (lambda v: apply(v) + damping * v) if operator.smooth else apply
+        if operator.dense:
+            x = factorised(matrix, b, wanted)
+        elif operator.smooth:
+            x, solved = solve_once(matrix, b, wanted)
+        else:  # grid choices make long chains of states, on which one run of BiCGStab can break down
+            x = restarted(matrix, b, wanted, _evaluation_steps(matrix, b, ones, spent))
+        return _Solves(so_far.made + 1, jnp.where(first, x, so_far.step), x, so_far.solved & solved)
+
+    def wanted(so_far: _Solves) -> Array:
+        # Where some states do not discount, a second solve finds every state's expected lifetime.
+        unsure = ~bounded & so_far.solved & (jnp.abs(so_far.step).max() <= tolerance)
+        # Under `vmap` this runs whether or not the step is tried.
+        return tried & ~close & ~endless & (so_far.made < 1 + unsure)
+
+    none = _Solves(jnp.int32(0), jnp.zeros_like(ones), jnp.zeros_like(ones), jnp.ones((), bool))
+    solves, step, lengths, solved = lax.while_loop(wanted, solve, none)
+    # A step can be short only because the map is steep, so the residual counts too.
+    distance = jnp.where(solved, jnp.maximum(jnp.abs(step).max(), residual), jnp.inf)
+    error = jnp.where(close, lifetime * residual, distance)
+    if not operator.smooth:  # a short step can still lead to choices that change much more
+        error = jnp.where(bounded, 2 * lifetime * residual, error)
+    lengths = jnp.where(counted, lengths * scale, 1)
+    lifetime = jnp.where(solves < 2, lifetime, jnp.where(lengths.min() > 0, lengths.max(), jnp.inf))
+    outcome = jnp.where(error <= tolerance, CONVERGED, RUNNING)
+    outcome = jnp.where(eps * lifetime > tolerance, ROUNDING, outcome)
+    outcome = jnp.where(endless | (lifetime == jnp.inf), UNDISCOUNTED, outcome)
+    return step, jnp.maximum(error, eps * lifetime), discount, outcome.astype(jnp.int32)
+
+
 def advance(operator: Operator, state: Iterate, tolerance: float, max_steps: int) -> Iterate:
     """One step. A Newton step's length is the error of `x`, and stopping rests on that."""
     x, eps = state.x, jnp.finfo(state.x.dtype).eps
@@ -123,66 +194,15 @@ def advance(operator: Operator, state: Iterate, tolerance: float, max_steps: int
     broken, steady = jnp.isnan(y).any(), (jnp.isinf(x) == jnp.isinf(y)).all()
     after_newton = state.bar < jnp.inf
     misstep = after_newton & (broken | ~steady | (residual > state.bar))
+    tried = steady & ~broken & ~misstep & (state.wait <= 0)
 
     def newton() -> tuple[Vector, Array, Array, Array]:
         apply = newton_matrix(operator, x, by_products, finite, scale)
-        counted = finite & operator.is_value
-        ones = jnp.where(counted, 1 / scale, 0)
-        spent = apply(ones)
-        handed = 1 - spent * scale
-        discount = jnp.where(counted, handed, 0).max()
-        endless = counted.any() & (jnp.where(counted, handed, 1).min() >= 1 - 4 * eps)
-        bounded = discount < 1 - 1e3 * eps
-        lifetime = 1 / jnp.where(bounded, 1 - discount, 1e-3)
-        close = bounded & (10 * lifetime * residual <= tolerance)
-        # Each step is solved as finely as quadratic convergence can use, and no finer than the goal needs.
-        enough = jnp.minimum(0.05 * tolerance / (lifetime * residual), 0.1)
-        usable = jnp.minimum(residual, 1e-2) if operator.smooth else 0.1  # grid choices are about to change
-        accuracy = jnp.maximum(jnp.minimum(usable, 2.5 / lifetime), jnp.maximum(enough, eps**0.6))
-
-        def solve(so_far: _Solves) -> _Solves:
-            first = so_far.made == 0
-            b, wanted = jnp.where(first, gap, ones), jnp.where(first, accuracy, eps**0.4)
-            # Far from the fixed point a policy's value may diverge, and Newton's step then has the wrong
-            # sign. Discounting by the residual as well prevents that (pseudo-transient continuation).
-            damping = jnp.where(first & operator.smooth, residual, 0)
-
-            def damped(v: Vector) -> Vector:
-                return apply(v) + damping * v
-
-            # Grid choices make long chains of states, on which one run of BiCGStab can break down.
-            if operator.dense or not operator.smooth:
-                guess = None if operator.dense else _evaluation_steps(apply, b, ones, spent)
-                x, solved = solve_linear(damped, b, wanted, guess, operator.dense), so_far.solved
-            else:
-                x, solved = solve_once(damped, b, wanted)
-            return _Solves(so_far.made + 1, jnp.where(first, x, so_far.step), x, so_far.solved & solved)
-
-        def wanted(so_far: _Solves) -> Array:
-            # Where some states do not discount, a second solve finds every state's expected lifetime.
-            unsure = ~bounded & so_far.solved & (jnp.abs(so_far.step).max() <= tolerance)
-            return tried & ~close & ~endless & (so_far.made < 1 + unsure)
-
-        none = _Solves(jnp.int32(0), jnp.zeros_like(x), jnp.zeros_like(x), jnp.ones((), bool))
-        solves, step, lengths, solved = lax.while_loop(wanted, solve, none)
-        # A step can be short only because the map is steep, so the residual counts too.
-        distance = jnp.where(solved, jnp.maximum(jnp.abs(step).max(), residual), jnp.inf)
-        error = jnp.where(close, lifetime * residual, distance)
-        if not operator.smooth:  # a short step can still lead to choices that change much more
-            error = jnp.where(bounded, 2 * lifetime * residual, error)
-        lengths = jnp.where(counted, lengths * scale, 1)
-        lifetime = jnp.where(solves < 2, lifetime, jnp.where(lengths.min() > 0, lengths.max(), jnp.inf))
-        outcome = jnp.select(
-            [endless | (lifetime == jnp.inf), eps * lifetime > tolerance, error <= tolerance],
-            [UNDISCOUNTED, ROUNDING, CONVERGED],
-            RUNNING,
-        )
-        return step, jnp.maximum(error, eps * lifetime), discount, outcome.astype(jnp.int32)
+        return _newton(operator, apply, _Gap(gap, finite, scale, residual), tolerance, tried)
 
     def plain() -> tuple[Vector, Array, Array, Array]:
         return gap, state.report.error, state.report.discount, jnp.int32(RUNNING)
 
-    tried = steady & ~broken & ~misstep & (state.wait <= 0)
     step, error, discount, outcome = lax.cond(tried, newton, plain)
     holding = state.holding
     if operator.smooth:

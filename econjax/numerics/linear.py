@@ -54,27 +54,19 @@ def _settled(x: Vector, residual: Vector, b: Vector, tolerance: ArrayLike) -> Ar
     )
 
 
-def _factorise(apply: Linear, b: Vector, tolerance: ArrayLike) -> Vector:
+def factorised(apply: Linear, b: Vector, tolerance: ArrayLike) -> Vector:
+    """The x with `apply(x) = b`, for a system that is small enough to form."""
     matrix = jax.vmap(apply, out_axes=1)(jnp.eye(b.size, dtype=b.dtype))
     x = lx.linear_solve(lx.MatrixLinearOperator(matrix), b, lx.LU(), throw=False).value
     return jnp.where(_settled(x, b - matrix @ x, b, tolerance), x, jnp.nan)
 
 
-def solve_linear(
-    apply: Linear,
-    b: Vector,
-    tolerance: ArrayLike,
-    guess: tuple[Vector, Vector] | None = None,
-    dense: bool = True,
-) -> Vector:
+def restarted(apply: Linear, b: Vector, tolerance: ArrayLike, guess: tuple[Vector, Vector]) -> Vector:
     """The x with `apply(x) = b`, with a true residual below `tolerance` times b.
 
-    Small systems are factorised, unless `dense` is false. For others BiCGStab is restarted, with
-    Richardson steps in between, which suit operators of the form I - (a contraction). It starts from a
-    `guess` of x and its residual.
+    BiCGStab is restarted, with Richardson steps in between, which suit operators of the form
+    I - (a contraction). It starts from a `guess` of x and its residual.
     """
-    if dense and b.size <= LARGEST_DENSE:
-        return _factorise(apply, b, tolerance)
 
     def restart(state: tuple[Array, Vector, Vector]) -> tuple[Array, Vector, Vector]:
         attempt, x, residual = state
@@ -102,14 +94,17 @@ def solve_linear(
             (state[0] <= _MOST_ATTEMPTS) & ~_settled(*state[1:], b, tolerance) & jnp.isfinite(state[2]).all()
         )
 
-    _, x, residual = lax.while_loop(unsettled, restart, (jnp.int32(1), *(guess or (jnp.zeros_like(b), b))))
+    _, x, residual = lax.while_loop(unsettled, restart, (jnp.int32(1), *guess))
     return jnp.where(_settled(x, residual, b, tolerance), x, jnp.nan)
 
 
-def differentiable_solve(apply: Linear, b: Vector, *, dense: bool = True) -> Vector:
-    """`solve_linear` to nearly full precision, with derivatives of every order in both modes."""
+def differentiable_solve(apply: Linear, b: Vector, *, dense: bool) -> Vector:
+    """The x with `apply(x) = b` to nearly full precision, with derivatives of every order in both modes."""
+    tolerance = float(jnp.finfo(b.dtype).eps) ** 0.7
 
     def solve(apply: Linear, b: Vector) -> Vector:
-        return solve_linear(apply, b, float(jnp.finfo(b.dtype).eps) ** 0.7, dense=dense)
+        if dense:
+            return factorised(apply, b, tolerance)
+        return restarted(apply, b, tolerance, (jnp.zeros_like(b), b))
 
     return lax.custom_linear_solve(apply, b, solve, transpose_solve=solve)

@@ -227,7 +227,12 @@ class _MainCells:
         noise = 4 * jnp.finfo(values.dtype).eps * jnp.abs(values * self.per_z)
         gap = jnp.where(noise > 1e-4 * jnp.abs(right), turn / 2, gap)
         per_z = jnp.where(self.curved, self.per_z, 0)
-        return [values, right, (3 * gap - turn) * per_z + self.square * right, (turn - 2 * gap) * per_z * per_z]
+        return [
+            values,
+            right,
+            (3 * gap - turn) * per_z + self.square * right,
+            (turn - 2 * gap) * per_z * per_z,
+        ]
 
 
 def _rates_below(points: Array, fall: Array) -> tuple[Array, Array]:

@@ -43,7 +43,7 @@ def raised(x: Array, power: Array) -> Array:
 
 @jax.custom_jvp
 def _raised(x: Array, power: Array) -> Array:
-    rest = jnp.abs(power - 2 * jnp.floor(power / 2))
+    rest = power - 2 * jnp.floor(power / 2)
     sign = jnp.where(rest == 0, 1, jnp.where(rest == 1, -1, jnp.nan)).astype(x.dtype)
     size = jnp.where(power == 0, 1, jnp.exp(power * logarithm(jnp.abs(x))))
     return jnp.where((x < 0) & ((x > -jnp.inf) | (rest == 1)), sign * size, size)

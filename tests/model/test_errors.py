@@ -71,7 +71,7 @@ def with_health(transition):
         (lambda: saver(shocks={"wage": ej.normal(3)}), {"beta": 0.9}, "drawn after the choice"),
         (lambda: saver(method=ej.Monotone(state="asset", choice="savings")), PARAMS, "Did you mean `assets`"),
         (lambda: saver(method=ej.EGM()), PARAMS, "exactly one `Interval`"),
-        (lambda: saver(method=ej.Exhaustive), PARAMS, "not a class"),
+        (lambda: saver(method=ej.Exhaustive), PARAMS, r"an object such as `Exhaustive\(\.\.\.\)`"),
         (lambda: saver(method="egm"), PARAMS, "must be an object"),
         (lambda: with_health([[0.5, 0.4], [0.1, 0.9]]), PARAMS, r"`health`.*sum of 0.9, not 1, in row 0"),
         (lambda: with_health([[0.9, 0.3], [0.1, 0.7]]), PARAMS, "`health`.*transpose would be valid"),

@@ -1,4 +1,4 @@
-"""Methods that search: over everything, or between the answers of neighbouring states."""
+"""The search that assumes nothing: every choice from a grid, and a scan and polish of each `Interval`."""
 
 import dataclasses
 import functools
@@ -13,15 +13,16 @@ from jaxtyping import Array
 
 from econjax.bellman.method import Method, Problem, found
 from econjax.bellman.person import Pick, height_of
-from econjax.errors import ModelError, suggest
 from econjax.kernels.indices import unravel
-from econjax.kernels.search import monotone_search
 from econjax.model.graph import upstream
 from econjax.model.node import Node
 from econjax.model.scope import Place
 from econjax.numerics.grids import count
 from econjax.numerics.peaks import EDGE, Peak, as_peak, attained, climb_all
 from econjax.numerics.selecting import either
+
+_BEST, _RIVAL, _EXACT, _DONE = range(4)
+"""The climbs of a polish, which share one loop so that they share its compiled code."""
 
 
 class Exhaustive(Method):
@@ -130,19 +131,20 @@ class Exhaustive(Method):
             return peaks, jnp.where(piece < 0, -jnp.inf, top)
 
         def attempt(state: tuple[Array, tuple[Peak, ...], Array]) -> tuple[Array, tuple[Peak, ...], Array]:
-            k, peaks, top = state
-            piece = jnp.where(k == 0, best, rival)
-            points, given = lifted.points, exact.starts or (zeros + jnp.nan,) * len(shape)
+            turn, peaks, top = state
+            piece = jnp.where(turn == _BEST, best, rival)
+            start = lifted.points, exact.starts or (zeros + jnp.nan,) * len(shape)
             if exact.edges:
-                piece = jnp.where(k < 2, piece, jnp.where(moved & _on_edge(peaks), 0, -1))
-                points, given = either(k < 2, (points, given), (exact.points, tuple(p.share for p in peaks)))
-            new = points.map(climb, piece, indices, given)
-            peaks, top = either((piece >= 0) & ((k != 1) | (new[1] > top)), new, (peaks, top))
-            again = exact.edges & (k < 2) & (moved & _on_edge(peaks)).any()
-            return jnp.where((k == 0) & (rival >= 0).any(), 1, jnp.where(again, 2, 3)), peaks, top
+                piece = jnp.where(turn == _EXACT, jnp.where(moved & _on_edge(peaks), 0, -1), piece)
+                start = either(turn == _EXACT, (exact.points, tuple(peak.share for peak in peaks)), start)
+            new = start[0].map(climb, piece, indices, start[1])
+            peaks, top = either((piece >= 0) & ((turn != _RIVAL) | (new[1] > top)), new, (peaks, top))
+            rivalled = (turn == _BEST) & (rival >= 0).any()
+            inexact = exact.edges & (turn != _EXACT) & (moved & _on_edge(peaks)).any()
+            return jnp.where(rivalled, _RIVAL, jnp.where(inexact, _EXACT, _DONE)), peaks, top
 
-        none = jnp.asarray(0), (as_peak(zeros),) * len(shape), zeros
-        return lax.while_loop(lambda state: state[0] < 3, attempt, none)[1:]
+        none = jnp.asarray(_BEST), (as_peak(zeros),) * len(shape), zeros
+        return lax.while_loop(lambda state: state[0] != _DONE, attempt, none)[1:]
 
 
 def _two_peaks(heights: Array, along: Array, length: int) -> tuple[Array, Array]:
@@ -190,50 +192,3 @@ def _possible(problem: Problem, place: Place, shares: tuple[Array, ...] = ()) ->
     if problem.node.layout.additive:  # the continuation is safe to evaluate even where it is -inf
         return jnp.where(person.feasible(), person.real("reward"), -jnp.inf)
     return person.objective()
-
-
-class Monotone(Exhaustive):
-    """For a grid `choice` that never falls as `state` rises, whatever the other states and choices.
-
-    Each state searches only between its neighbours' answers. The assumption is checked by exhaustive
-    search on a sample of states.
-    """
-
-    state: str = eqx.field(static=True, kw_only=True)
-    choice: str = eqx.field(static=True, kw_only=True)
-
-    def check(self, node: Node) -> None:
-        layout = node.layout
-        if layout.intervals:
-            raise ModelError(f"`Monotone` searches grids, but `{layout.intervals[0]}` is an `Interval`.")
-        for name, known, role in (
-            (self.state, layout.states, "state"),
-            (self.choice, layout.finite, "grid choice"),
-        ):
-            if name not in known:
-                raise ModelError(
-                    f"`Monotone` names `{name}`, which is not a {role} of stage `{node.name}`. "
-                    f"{suggest(name, known)}"
-                )
-
-    def describe(self, node: Node) -> str:
-        return f"Monotone, `{self.choice}` rising in `{self.state}`"
-
-    def evaluations(self, node: Node) -> float:
-        return node.alternatives / math.sqrt(max(node.layout.shape, default=1))
-
-    def assumption(self, node: Node) -> str:
-        return (
-            f"`Monotone` assumes that the best `{self.choice}` never falls as `{self.state}` rises, but it "
-            "does. Use `method=ej.Exhaustive()`"
-        )
-
-    def maximise(self, problem: Problem) -> tuple[Pick, Array | bool]:
-        points = problem.points
-        if not points.ascending:
-            return super().maximise(problem)  # a list of people has no order to use
-        axes = points.axes[self.state], list(problem.node.layout.finite).index(self.choice)
-        value, index, violated = monotone_search(
-            problem.objective, points.shape, problem.choices, *axes, backend=problem.backend
-        )
-        return found(value, index), violated
