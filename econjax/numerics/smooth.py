@@ -1,11 +1,6 @@
 """Interpolation of values and slopes that is exact for power and log utility.
 
-Along the main axis (cash or savings), slope**(-1 / curvature) plays the part of consumption, which
-is nearly linear. Each cell takes y as that quantity, drawn straight between the two nodes and scaled
-to 1 at the right one, and holds a cubic Hermite polynomial in z = box_cox(y, 1 - curvature). For a
-power function the cubic is a straight line, even in a cell whose left value is minus infinity. For
-any other function it is an ordinary fourth-order spline, so `curvature` is a hint, not an assumption.
-
+Along the main axis (cash or savings), each cell holds a cubic in a variable that `transform` defines.
 The other axes blend these splines, and splines of the slopes along those axes, by cubic Hermite
 weights (Adini's element). The result has a continuous slope along the main axis, and along a second.
 """
@@ -24,10 +19,8 @@ from econjax.kernels.axes import Axis, read
 from econjax.kernels.compiling import stored
 from econjax.kernels.indices import repeat, strides
 from econjax.numerics.tables import Coordinate, Table, doom, doomed, rounding, shifted
-from econjax.numerics.utility import box_cox, logarithm, reciprocal
-
-_FLATTEST = 1e-3
-"""The least fall of y over a cell. Any fall gives a valid spline; a tiny one would lose digits."""
+from econjax.numerics.transform import Transform
+from econjax.numerics.utility import box_cox, reciprocal
 
 
 class SmoothTable(eqx.Module):
@@ -35,11 +28,12 @@ class SmoothTable(eqx.Module):
 
     `columns` have one entry for each node, with the main axis running fastest, for the cell that ends at
     that node; the first cell lies below the grid. They hold the cell's start, y there, the slope of y,
-    the cubic for the value, and a cubic for the slope along each lesser axis.
+    the cubic for the value, and a cubic for the slope along each lesser axis. `powers` is one more
+    such column, for the transform's power, or a single number if the table has one row.
     """
 
     axes: tuple[Axis | None, ...]
-    power: Float[Array, ""]
+    powers: Float[Array, " cells"]
     columns: tuple[Float[Array, " cells"], ...]
     main: int = eqx.field(static=True)
     strides: tuple[int, ...] = eqx.field(static=True)
@@ -64,7 +58,7 @@ class SmoothTable(eqx.Module):
         slopes = {
             k: along(k, values, table.slopes[k] if table.slopes else None) for k in (main, *self.lesser)
         }
-        cells = _MainCells(self.axis(main).points, last(alive), last(slopes[main]), curvature)
+        cells = Transform(self.axis(main).points, last(alive), last(slopes[main]), curvature)
         constant, *rest = cells.cubic(last(values), last(slopes[main]))
         columns = [
             cells.starts,
@@ -75,7 +69,8 @@ class SmoothTable(eqx.Module):
         ]
         for k in self.lesser:
             columns += cells.cubic(last(slopes[k]), last(along(k, slopes[main])))
-        self.power = cells.power
+        powers = cells.power if cells.power.size == 1 else jnp.broadcast_to(cells.power, constant.shape)
+        self.powers = stored(powers.ravel())
         self.columns = stored(tuple(column.ravel() for column in jnp.broadcast_arrays(*columns)))
 
     def axis(self, k: int) -> Axis:
@@ -107,9 +102,10 @@ class SmoothTable(eqx.Module):
                 return [read(column, flat) for column in self.columns[start : start + n]]
 
             start, offset, rate, *cubic = numbers(0, 7)
+            power = self.powers[0] if len(self.powers) == 1 else read(self.powers, flat)
             y = offset + rate * (x - start)
             gone = (y <= 0) | doomed(cubic[0])
-            z = stored(box_cox(jnp.where(gone, 1, y), self.power))
+            z = stored(box_cox(jnp.where(gone, 1, y), power))
             value = _polynomial(cubic, z) * (1 + sum(end.bend for end in ends.values()))
             slopes = {k: _polynomial(numbers(7 + 4 * self.lesser.index(k), 4), z) for k in offsets | ends}
             for k, reach in (offsets | {k: end.reach for k, end in ends.items()}).items():
@@ -187,86 +183,6 @@ class _Cell(NamedTuple):
         ratio = jnp.where(bends, inner, 1) * reciprocal(jnp.where(bends, outer, 1))
         bend = (ratio - 1) * jnp.abs(self.beyond) * (0.5 / self.width)
         return gain * jnp.where(bend > 0, reciprocal(1 + jnp.abs(bend)), 1 - bend)
-
-
-class _MainCells:
-    """The change of variable in each cell of the main axis, which is the last axis of every array."""
-
-    def __init__(self, points: Array, alive: Array, slopes: Array, curvature: Array | None):
-        curvature = _curvature_at_pole(points, alive, slopes) if curvature is None else curvature
-        self.power = 1 - curvature
-        below = jnp.arange(len(points)) == 0
-        self.starts = shifted(points, 1)
-        widths = jnp.where(below, points[-1] - points[0], points - self.starts)
-        left = shifted(slopes, 1)
-        paired = alive & shifted(alive, 1)
-        usable = paired & (left * slopes > 0)
-        ratio = jnp.where(usable, slopes, 1) * reciprocal(jnp.where(usable, left, 1))
-        fall = stored(jnp.exp(logarithm(ratio) * (1 / curvature)))
-        ordinary = jnp.minimum(fall, 1 - _FLATTEST)
-        # Beside a node with no value, y falls to zero where the next cell's line says it does.
-        rate_above = shifted((reciprocal(ordinary) - 1) * (1 / widths), -1)
-        pole = 1 - rate_above * widths
-        lowest = jnp.where(alive & ~paired, jnp.where(pole < -0.05, pole, 0), ordinary)
-        self.offsets, (rate, wanted) = jnp.where(below, 1, lowest), _rates_below(points, fall)
-        self.rates = jnp.where(below, rate, (1 - lowest) * (1 / widths))
-        # Below the grid, a square term makes up the curvature that a flattened line lacks.
-        self.square = stored(jnp.where(below, jnp.minimum(curvature * (rate - wanted), 0) / (2 * rate), 0))
-        self.curved = paired & ~below & (ordinary > 1e-6)
-        y = jnp.where(self.curved, ordinary, 0.5)
-        z = box_cox(y, self.power)
-        stretch = y * reciprocal(1 + self.power * z)  # y**curvature, the ratio of dx/dz at the two ends
-        self.per_z, self.per_rate, self.stretch = stored((reciprocal(z), reciprocal(self.rates), stretch))
-
-    def cubic(self, values: Array, slopes: Array) -> list[Array]:
-        """Coefficients in z of the polynomial that meets `values` and `slopes` at both ends of a cell."""
-        right = slopes * self.per_rate
-        turn = shifted(slopes, 1) * self.stretch * self.per_rate - right
-        gap = (shifted(values, 1) - values) * self.per_z - right
-        # A gap that is only rounding in the values would put noise into the slopes.
-        noise = 4 * jnp.finfo(values.dtype).eps * jnp.abs(values * self.per_z)
-        gap = jnp.where(noise > 1e-4 * jnp.abs(right), turn / 2, gap)
-        per_z = jnp.where(self.curved, self.per_z, 0)
-        return [
-            values,
-            right,
-            (3 * gap - turn) * per_z + self.square * right,
-            (turn - 2 * gap) * per_z * per_z,
-        ]
-
-
-def _rates_below(points: Array, fall: Array) -> tuple[Array, Array]:
-    """The slope that y gets below the grid, and the one that would carry on the first cell's line.
-
-    There is no value past a line's zero. So unless the second cell confirms it, the zero is kept below a
-    state of 0, or else a whole grid's width away.
-    """
-    span, hair = points[-1] - points[0], rounding(fall.dtype)
-    first, second = jnp.maximum(fall[..., 1:2], hair), fall[..., 2:3]
-    wanted = (reciprocal(first) - 1) * (1 / (points[1] - points[0]))
-    rate = jnp.minimum(wanted, 1 / jnp.where(points[0] > 0, points[0], span))
-    if len(points) > 2:
-        rise = wanted * first * second * (points[2] - points[1])
-        rate = jnp.where(jnp.abs(rise - (1 - second)) < 1e-3 * (1 - second), wanted, rate)
-    # A hair flatter, because the zero itself has a value if risk aversion is below 1.
-    return jnp.maximum(rate * (1 - hair), _FLATTEST / span), wanted * (1 - hair)
-
-
-def _curvature_at_pole(points: Array, alive: Array, slopes: Array) -> Array:
-    """The exponent with which slopes blow up at the first node or at a state of 0, or 2 if they do not."""
-    if len(points) < 3:
-        return jnp.asarray(2, points.dtype)
-
-    def exponent(rows: Array, k: int, pole: Array | int) -> Array:
-        rows &= alive[..., k] & (slopes[..., k] * slopes[..., k + 1] > 0)
-        falls = jnp.log(jnp.where(rows, slopes[..., k], 1) / jnp.where(rows, slopes[..., k + 1], 1))
-        near, far = (jnp.where(points[k] > pole, points[k + j] - pole, 1 + j) for j in (0, 1))
-        return falls.sum() / jnp.maximum(rows.sum(), 1) / jnp.log(far / near)
-
-    on_grid = exponent(~alive[..., 0], 1, points[0])
-    first, second = (exponent(alive[..., 0] & (points[0] > 0), k, 0) for k in (0, 1))
-    found = jnp.where(on_grid > 0.1, on_grid, jnp.where(jnp.abs(first - second) < 1e-3 * first, first, 0))
-    return jnp.where(found > 0.1, jnp.minimum(found, 30), 2).astype(points.dtype)
 
 
 def _differences(values: Array, alive: Array, points: Array, axis: int) -> Array:

@@ -1,5 +1,7 @@
 """`Interval` choices against closed forms, by EGM and by search."""
 
+import itertools
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -98,6 +100,28 @@ def test_a_floor_on_consumption_at_the_lowest_node(long_life, crra):
     cake = np.array([0.2, 0.4, 1, 3, 10])
     found = solution.evaluate("consumption", age=0, cash=cake)
     np.testing.assert_allclose(found, eaten(cake, crra)[:, 0], rtol=1e-3)
+
+
+def test_types_with_their_own_risk_aversion():
+    states = {"kind": ej.Discrete([0, 1]), "cash": lambda lowest: ej.linear_grid(lowest, 10, 30)}
+    model = eater(
+        range(66), states=states, reward=lambda consumption, crra, kind: ej.crra(consumption, crra[kind])
+    )
+    cake = np.array([0.05, 0.4, 10])
+    for lowest, crra in itertools.product((0, 0.01), ([1.5, 5.0], [5.0, 0.5])):
+        solution = ej.solve(model, LOG | {"crra": np.array(crra), "beta": 0.96, "lowest": lowest})
+        for kind in (0, 1):
+            found = solution.evaluate("consumption", age=0, kind=kind, cash=cake)
+            np.testing.assert_allclose(found, eaten(cake, crra[kind])[:, 0], rtol=1e-7)
+
+
+def test_a_bequest_that_is_more_curved_than_utility_leaves_every_cake_a_value():
+    bequest = {"bequest": lambda cash: ej.crra(cash, 4.0)}
+    solution = ej.solve(eater(range(20), grid=ej.linear_grid(0, 10, 50), model=bequest), LOG)
+    assert np.isfinite(solution.evaluate("value", age=0, cash=np.array([1e-3, 0.05, 0.15]))).all()
+    consumption = np.array([0.003, 0.05, 0.2])
+    cash = 20 * consumption + consumption**0.25
+    np.testing.assert_allclose(solution.evaluate("consumption", age=0, cash=cash), consumption, rtol=0.02)
 
 
 def test_a_utility_with_no_power_law_is_inverted_numerically():

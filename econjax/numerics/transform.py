@@ -1,0 +1,125 @@
+"""The change of variable that makes a cubic spline exact for power and log utility.
+
+Along an axis of cash or savings, slope**(-1 / curvature) plays the part of consumption, which
+is nearly linear. Each cell takes y as that quantity, drawn straight between the two nodes and scaled
+to 1 at the right one, and holds a cubic Hermite polynomial in z = box_cox(y, 1 - curvature). For a
+power function the cubic is a straight line, even in a cell whose left value is minus infinity. For
+any other function it is an ordinary fourth-order spline, so `curvature` is a hint, not an assumption.
+"""
+
+import jax.numpy as jnp
+from jax import lax
+from jaxtyping import Array
+
+from econjax.kernels.axes import read
+from econjax.kernels.compiling import stored
+from econjax.numerics.tables import rounding, shifted
+from econjax.numerics.utility import box_cox, logarithm, reciprocal
+
+_FLATTEST = 1e-3
+"""The least fall of y over a cell. Any fall gives a valid spline; a tiny one would lose digits."""
+
+
+class Transform:
+    """The change of variable in each cell of the last axis of every array. The first lies below the grid."""
+
+    def __init__(self, points: Array, alive: Array, slopes: Array, curvature: Array | None):
+        curvature = _curvatures(points, alive, slopes, curvature)
+        self.power = 1 - curvature
+        below = jnp.arange(len(points)) == 0
+        self.starts = shifted(points, 1)
+        widths = jnp.where(below, points[-1] - points[0], points - self.starts)
+        left = shifted(slopes, 1)
+        paired = alive & shifted(alive, 1)
+        usable = paired & (left * slopes > 0)
+        ratio = jnp.where(usable, slopes, 1) * reciprocal(jnp.where(usable, left, 1))
+        fall = stored(jnp.exp(logarithm(ratio) * (1 / curvature)))
+        ordinary = jnp.minimum(fall, 1 - _FLATTEST)
+        # Beside a node with no value, y falls to zero where the next cell's line says it does.
+        rate_above = shifted((reciprocal(ordinary) - 1) * (1 / widths), -1)
+        pole = 1 - rate_above * widths
+        lowest = jnp.where(alive & ~paired, jnp.where(pole < -0.05, pole, 0), ordinary)
+        self.offsets, (rate, wanted) = jnp.where(below, 1, lowest), _rates_below(points, fall)
+        self.rates = jnp.where(below, rate, (1 - lowest) * (1 / widths))
+        # Below the grid, a square term makes up the curvature that a flattened line lacks.
+        self.square = stored(jnp.where(below, jnp.minimum(curvature * (rate - wanted), 0) / (2 * rate), 0))
+        self.curved = paired & ~below & (ordinary > 1e-6)
+        y = jnp.where(self.curved, ordinary, 0.5)
+        z = box_cox(y, self.power)
+        stretch = y * reciprocal(1 + self.power * z)  # y**curvature, the ratio of dx/dz at the two ends
+        self.per_z, self.per_rate, self.stretch = stored((reciprocal(z), reciprocal(self.rates), stretch))
+
+    def cubic(self, values: Array, slopes: Array) -> list[Array]:
+        """Coefficients in z of the polynomial that meets `values` and `slopes` at both ends of a cell."""
+        right = slopes * self.per_rate
+        turn = shifted(slopes, 1) * self.stretch * self.per_rate - right
+        gap = (shifted(values, 1) - values) * self.per_z - right
+        # A gap that is only rounding in the values would put noise into the slopes.
+        noise = 4 * jnp.finfo(values.dtype).eps * jnp.abs(values * self.per_z)
+        gap = jnp.where(noise > 1e-4 * jnp.abs(right), turn / 2, gap)
+        per_z = jnp.where(self.curved, self.per_z, 0)
+        return [
+            values,
+            right,
+            (3 * gap - turn) * per_z + self.square * right,
+            (turn - 2 * gap) * per_z * per_z,
+        ]
+
+
+def _rates_below(points: Array, fall: Array) -> tuple[Array, Array]:
+    """The slope that y gets below the grid, and the one that would carry on the first cell's line.
+
+    There is no value past a line's zero. So unless the second cell confirms it, the zero is kept below a
+    state of 0, or else a whole grid's width away.
+    """
+    span, hair = points[-1] - points[0], rounding(fall.dtype)
+    first, second = jnp.maximum(fall[..., 1:2], hair), fall[..., 2:3]
+    wanted = (reciprocal(first) - 1) * (1 / (points[1] - points[0]))
+    rate = jnp.minimum(wanted, 1 / jnp.where(points[0] > 0, points[0], span))
+    if len(points) > 2:
+        rise = wanted * first * second * (points[2] - points[1])
+        rate = jnp.where(jnp.abs(rise - (1 - second)) < 1e-3 * (1 - second), wanted, rate)
+    # A hair flatter, because the zero itself has a value if risk aversion is below 1.
+    return jnp.maximum(rate * (1 - hair), _FLATTEST / span), wanted * (1 - hair)
+
+
+def _curvatures(points: Array, alive: Array, slopes: Array, hint: Array | None) -> Array:
+    """Each row's curvature: the `hint`, unless its first slopes blow up with another exponent.
+
+    They do where risk aversion differs by type, or between a bequest and the reward. The pole is taken to
+    be the last node without a value, or else a state of 0 or the first node, whichever is lower.
+    """
+    n = len(points)
+    if n < 4:
+        return jnp.full_like(slopes[..., :1], 2 if hint is None else hint)
+    first = jnp.where(alive, jnp.arange(n, dtype=jnp.int32), n).min(-1, keepdims=True)
+    nodes = jnp.clip(first, 1, n - 3) + jnp.arange(-1, 3, dtype=jnp.int32)
+    x, slopes = stored(
+        (read(points, nodes), jnp.take_along_axis(slopes, nodes, -1, mode="promise_in_bounds"))
+    )
+    pole = jnp.where(first > 0, x[..., :1], jnp.minimum(points[0], 0))
+    left, right = slopes[..., 1:3], slopes[..., 2:]
+    falling = (left * right > 0) & (jnp.abs(left) > 1.000001 * jnp.abs(right))
+    falls = stored(logarithm(jnp.where(falling, left, 2) * reciprocal(jnp.where(falling, right, 1))))
+    exponent = jnp.clip(falls[..., :1] / jnp.log((x[..., 2:3] - pole) / (x[..., 1:2] - pole)), 0.1, 30)
+    hint = jnp.where((first > 0) & falling[..., :1], exponent, 2) if hint is None else hint
+    weight = _evidence(*lax.stop_gradient((falls, jnp.diff(x[..., 1:]), hint, exponent)))
+    usable = falling[..., :1] & falling[..., 1:] & (hint > 0)
+    return stored(hint + jnp.where(usable, weight, 0) * (exponent - hint))
+
+
+def _evidence(falls: Array, widths: Array, hint: Array, exponent: Array) -> Array:
+    """How far to go from `hint` to `exponent`, given how much the log slope `falls` over two cells.
+
+    A hint that is too low makes y convex, and would put a false pole in the first cell. One that is too
+    high makes y concave, as risk and constraints do too, so it gives way only to a pure power.
+    """
+
+    def bend(curvature: Array) -> Array:
+        near, far = -jnp.expm1(-falls[..., :1] / curvature), jnp.expm1(falls[..., 1:] / curvature)
+        return far * widths[..., :1] / (near * widths[..., 1:]) - 1
+
+    hinted, found = bend(hint), bend(exponent)
+    convex = 10 * hinted / (jnp.abs(hinted - found) + 1e-12)
+    pure = 2 - 200 * jnp.abs(found) / (jnp.abs(hinted) + 1e-12)
+    return jnp.clip(jnp.nan_to_num(jnp.where(exponent > hint, convex, pure)), 0, 1)
