@@ -26,6 +26,11 @@ def batch_size() -> int:
     return 2**10 if on_cpu() else 2**22
 
 
+def batches_for(points: int) -> int:
+    """How many batches to cut points into. In reverse mode each passes over whole tables, so many grow."""
+    return -(-points // min(max(points // 32, batch_size()), 8 * batch_size()))
+
+
 def room_for(points: int) -> int:
     """The room at each of so many points. On a CPU, enough points vectorise better without any."""
     if not on_cpu():

@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array
 
-from econjax.bellman.loops import FEWEST_BATCHES, batch_size
+from econjax.bellman.loops import FEWEST_BATCHES, batches_for
 from econjax.kernels.axes import read
 from econjax.model.inputs import Context
 from econjax.model.scope import Place
@@ -106,7 +106,7 @@ class Points(eqx.Module):
             return function(Place(fixed.values | place.values, fixed.index | place.index), *entries)
 
         flat = jax.tree.map(lambda x: x.reshape(self.size, *x.shape[len(self.shape) :]), arrays)
-        batches = -(-self.size // batch_size())
+        batches = batches_for(self.size)
         n = -(-self.size // batches)
         if light or batches <= FEWEST_BATCHES:
             results = jax.vmap(one, axis_size=self.size)(self.flat(self.axes), *flat)
