@@ -51,9 +51,10 @@ def calls(subject: Subject, points: int) -> dict[str, Callable[[float], Any]]:
 def seconds(call: Callable[[float], Any]) -> dict[str, Any]:
     """The first call and the fastest later one, or why the call is refused."""
     try:
-        first, later = timed(Run(call), 0.0)[0], []
+        first = timed(Run(call), 0.0)[0]
     except ej.ModelError as error:
         return {"refused": str(error)}
+    later: list[float] = []
     while sum(later) < _WARM_SECONDS:
         later.append(timed(Run(call), NUDGE * (len(later) + 1))[0])
     return {"first": first, "warm": min(later)}

@@ -9,6 +9,8 @@ from collections.abc import Callable
 from typing import Any
 
 import equinox as eqx
+import jax
+import jax.numpy as jnp
 from jax.custom_batching import sequential_vmap
 
 from econjax.bellman.settings import Settings
@@ -39,5 +41,8 @@ def _looped(given: Any, *, call: Callable[[Any], Any]) -> Any:
 
 @_looped.def_jvp
 def _looped_jvp(primals: Any, tangents: Any, *, call: Callable[[Any], Any]) -> Any:
-    """JAX cannot take reverse mode through the loop."""
-    return eqx.filter_jvp(call, primals, tangents)
+    """JAX cannot take reverse mode through the loop, so this is the plain function's."""
+    results, slopes = eqx.filter_jvp(call, primals, tangents)
+    # The loop batches every result if any input is batched, and JAX needs this rule to agree with it.
+    tie = jnp.array([False, *((x != x).any() for x in jax.tree.leaves(primals))]).any()
+    return jax.tree.map(lambda x: jnp.where(tie, x, x), results), slopes

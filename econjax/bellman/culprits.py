@@ -68,7 +68,9 @@ def _first_nan(person: Person, names: set[str], in_words: Wording) -> str | None
         too_high = name in ("reward", "value", ":objective") and result == np.inf
         not_finite = name in (":discount", *(f"next_{n}" for n in person.node.layout.stage.next))
         if np.isnan(result).any() or too_high or (not_finite and np.isinf(result)):
-            inputs = in_words({a: x for a, x in person.arguments(rule).items() if not np.ndim(x)})
+            inputs = in_words(
+                {a: x for a, x in person.arguments(rule).items() if a in rule.arguments and not np.ndim(x)}
+            )
             return (
                 f"{rule.label} is {'NaN' if np.isnan(result).any() else 'infinite'}, given "
                 f"{inputs or 'no arguments'}. Rule that case out with `feasible`, or change the function."

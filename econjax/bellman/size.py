@@ -5,6 +5,7 @@ import math
 import jax
 import psutil
 
+from econjax.bellman.method import Method
 from econjax.bellman.person import n_options
 from econjax.bellman.sweep import sloped_states
 from econjax.errors import ModelError
@@ -52,7 +53,7 @@ def _evaluations(node: Node) -> float:
     method = node.layout.stage.method
     return (
         method.evaluations(node)
-        if hasattr(method, "evaluations")
+        if isinstance(method, Method)
         else node.alternatives * 40 ** len(node.layout.intervals)
     )
 

@@ -1,5 +1,6 @@
 """`solve`: from a model and its parameters to a checked solution."""
 
+import dataclasses
 import functools
 from collections.abc import Mapping
 from typing import Any
@@ -61,6 +62,8 @@ def solve(
     if not isinstance(backend, XLA | Pallas | None):
         raise ModelError(f"`backend` takes `ej.XLA()` or `ej.Pallas()`, not {backend!r}.")
     plan, parameters = prepare(model, params, dtype)
+    if closed := model.memo["closed"]:
+        parameters = dataclasses.replace(parameters, shared=parameters.shared | closed)
     spread = as_devices(devices)
     if ("fits", spread) not in plan.memo:
         refuse_if_too_large(plan, spread.count if spread else 1)
@@ -117,7 +120,8 @@ def solve_unchecked(settings: Settings, parameters: Parameters, start: Tables | 
 
 @compiled_solve(0)
 def _solve_in_turn(settings: Settings, parameters: Parameters) -> Solution:
-    return in_turn(settings, lambda given: solve_unchecked(settings, given, None), parameters)
+    history = in_turn(settings, lambda given: solve_unchecked(settings, given, None).history, parameters)
+    return _assemble(settings, parameters, history, None)
 
 
 def _assemble(

@@ -11,6 +11,7 @@ import numpy as np
 from jax.typing import DTypeLike
 
 from econjax.errors import ModelError, listed, suggest
+from econjax.model.closures import closed_over
 from econjax.model.freshness import Fingerprint
 from econjax.model.graph import upstream
 from econjax.model.layout import Layout, Layouts, missing, written_rules
@@ -231,6 +232,7 @@ def prepare(
     )
     if "fingerprint" not in memo or memo["fingerprint"].marks != fingerprint.marks:
         memo["fingerprint"], memo["plans"] = fingerprint, {}
+        memo["closed"] = closed_over([*fingerprint.seen.values(), *(rule.constant for rule in memo["rules"])])
     parameters = gather(params, memo["read"], model.ages, wanted)
     key = (frozenset(params), parameters.signature, tuple(parameters.by_age), wanted)
     if key not in memo["plans"]:

@@ -1,5 +1,6 @@
 """A user's function, with the names that wire it in."""
 
+import functools
 import inspect
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
@@ -8,7 +9,8 @@ from typing import Any
 import jax
 import numpy as np
 
-from econjax.errors import ModelError, capital
+from econjax.errors import ModelError, capital, traced
+from econjax.model import closures
 
 _REMEDIES: tuple[tuple[type[Exception], str], ...] = (
     (
@@ -47,7 +49,7 @@ class Rule:
 
     def __call__(self, arguments: Mapping[str, Any]) -> Any:
         try:
-            return self.function(**arguments)
+            return closures.call(self.function, arguments)
         except ModelError as error:
             raise type(error)(f"In {self.label}: {error}") from None
         except Exception as error:
@@ -76,6 +78,8 @@ def as_rule(formula: Any, label: str) -> Rule:
                 f"{capital(label)} must be a function, a name or a number, not a {type(formula).__name__}. "
                 "Values that vary with age go in the parameters, as `ej.by_age(values, first_age=...)`."
             )
+        if traced(formula):  # no test can be made of it, and `Fingerprint` looks inside a partial
+            return Rule(functools.partial(lambda x: x, formula), (), label)
         return Rule(lambda: formula, (), label, constant=formula)
     name = getattr(formula, "__name__", "<lambda>")
     if name != "<lambda>" and f"`{name}`" not in label:

@@ -14,6 +14,7 @@ from econjax.errors import ModelError, capital
 from econjax.kernels.axes import read
 from econjax.kernels.indices import unravel
 from econjax.model import spaces
+from econjax.model.closures import hidden
 from econjax.model.inputs import Context
 from econjax.model.node import Draw, Move, Node
 from econjax.model.rules import Rule
@@ -75,7 +76,8 @@ class Scope:
 
     def arguments(self, rule: Rule) -> dict[str, Any]:
         present = (self.known, self.node.graph, self.context.params)
-        return {a: self[a] for a in rule.arguments if a not in rule.optional or any(a in p for p in present)}
+        names = (a for a in rule.arguments if a not in rule.optional or any(a in p for p in present))
+        return {a: self[a] for a in names} | hidden(self.context.params)
 
     def apply(self, rule: Rule) -> Any:
         """The result of `rule` at this point."""

@@ -1,6 +1,7 @@
 """The grids and processes of a model, which may depend on parameters and age."""
 
 import dataclasses
+import functools
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -13,6 +14,7 @@ from jaxtyping import Array, Bool
 
 from econjax.errors import ModelError, capital
 from econjax.kernels.axes import bisect, read
+from econjax.model.closures import hidden
 from econjax.model.rules import Rule, as_rule
 from econjax.numerics.grids import Discrete, Grid, disorder
 from econjax.numerics.processes import Markov, Shock, impropriety, proper
@@ -70,14 +72,15 @@ def without_tastes(space: Discrete) -> Discrete:
 def combined(function: Callable[..., Any], parts: list[Rule], label: str) -> Rule:
     """The rule that applies `function` to the results of `parts`."""
 
-    def apply(**known: Any) -> Any:
-        return function(
-            *(part.function(**{a: known[a] for a in part.arguments if a in known}) for part in parts)
-        )
+    def apply(calls: list[Callable[..., Any]], /, **known: Any) -> Any:
+        given = ({a: known[a] for a in part.arguments if a in known} for part in parts)
+        return function(*(call(**named) for call, named in zip(calls, given, strict=True)))
 
     arguments = tuple(dict.fromkeys(a for part in parts for a in part.arguments))
     required = {a for part in parts for a in part.arguments if a not in part.optional}
-    return Rule(apply, arguments, label, frozenset(arguments) - required)
+    # A partial shows the user's functions to `Fingerprint`, as a closure would not.
+    whole = functools.partial(apply, [part.function for part in parts])
+    return Rule(whole, arguments, label, frozenset(arguments) - required)
 
 
 def check_form(space: Any, role: str, label: str, names: int = 1) -> None:
@@ -180,4 +183,5 @@ def cast(tree: Any, dtype: Any) -> Any:
 def evaluate(rule: Rule, functions: Mapping[str, Rule], known: Mapping[str, Any]) -> Any:
     """The result of `rule`, given `known` values and `functions` of them."""
     names = (a for a in rule.arguments if a in known or a in functions)
-    return rule({a: known[a] if a in known else evaluate(functions[a], functions, known) for a in names})
+    found = {a: known[a] if a in known else evaluate(functions[a], functions, known) for a in names}
+    return rule(found | hidden(known))

@@ -89,4 +89,6 @@ def transition_rates(weights: Column, before: Column, after: Column, classes: Ar
     rows, columns = (x[:, None] == classes for x in (before, after))
     flows = jnp.matmul(rows.T * weights, columns.astype(weights.dtype), precision="highest")
     unclassed = mean(weights, ~(rows.any(1) & columns.any(1))) > 0
-    return jnp.where(unclassed, jnp.nan, flows / flows.sum(1, keepdims=True))
+    totals = flows.sum(1, keepdims=True)
+    # XLA may multiply by a reciprocal, which would take a certain move a hair off 1.
+    return jnp.where(unclassed, jnp.nan, jnp.where((flows == totals) & (totals > 0), 1, flows / totals))

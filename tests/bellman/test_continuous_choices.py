@@ -70,6 +70,21 @@ def test_derivatives_of_saving_in_both_modes_and_orders(two_ages):
     np.testing.assert_allclose(jax.jit(every_order)(0.9), [4.736842, 2.770083, -20 / 1.9**3], rtol=1e-6)
 
 
+def test_the_gradient_of_a_batch_of_models_that_close_over_their_parameter():
+    def share(beta):
+        model = eater(
+            range(2),
+            grid=ej.log_grid(0, 20, 64),
+            discount=beta,
+            reward=lambda consumption: beta**3 * jnp.log(consumption),
+        )
+        return ej.solve(model, {"income": 0.0}).history[0]["stage0"].pick.peaks[0].share[0, 30]
+
+    betas = jnp.array([0.5, 0.9])
+    np.testing.assert_allclose(jax.vmap(share)(betas), 1 / (1 + betas))
+    np.testing.assert_allclose(jax.grad(lambda b: jax.vmap(share)(b).sum())(betas), -1 / (1 + betas) ** 2)
+
+
 @pytest.fixture(scope="module")
 def long_life():
     choices = {"consumption": ej.Interval("floor", "cash")}

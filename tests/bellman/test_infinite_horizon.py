@@ -177,3 +177,27 @@ def test_a_batch_of_models_that_close_over_their_parameter():
         return ej.solve(ej.Model(stage)).evaluate("value", x=3)
 
     np.testing.assert_allclose(jax.vmap(value)(jnp.array([1.0, 2.0])), [30, 60])
+
+
+def test_derivatives_in_numbers_that_the_model_holds_itself():
+    def value(pay):
+        chain = ej.Markov(jnp.array([pay, 3 * pay]), np.full((2, 2), 0.5))
+        stage = ej.Stage(states={"z": chain}, reward=lambda z: pay * z, discount=pay / 4)
+        return ej.solve(ej.Model(stage)).history[0]["stage0"].tables["value"].values.mean()
+
+    def exact(pay):
+        return 2 * pay**2 / (1 - pay / 4)
+
+    for order in (jax.grad, jax.hessian):
+        assert order(value)(2.0) == pytest.approx(order(exact)(2.0))
+
+
+def test_a_choice_from_a_grid_has_no_derivative_in_such_a_number():
+    def chosen(best):
+        stage = ej.Stage(
+            choices={"x": ej.linear_grid(0, 1, 5)}, reward=lambda x: -((x - best) ** 2), discount=0.5
+        )
+        return ej.solve(ej.Model(stage)).evaluate("x")
+
+    with pytest.raises(ej.JumpError):
+        jax.grad(chosen)(0.3)

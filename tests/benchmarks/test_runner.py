@@ -15,6 +15,7 @@ from benchmarks.accuracy import distance
 from benchmarks.cases import ANY_HORIZON, CASES, OWN_HORIZON, case, ours, side
 from benchmarks.peers import nested_vmap
 from benchmarks.runs import grids
+from benchmarks.survey.subjects import SUBJECTS
 from benchmarks.targets import faster
 
 ROOT = Path(__file__).parents[2]
@@ -74,4 +75,4 @@ def test_every_case_names_real_functions_and_every_model_has_a_first_call():
         module, name = row.ours.function.rsplit(".", 1)
         assert callable(getattr(importlib.import_module(f"benchmarks.{module}"), name))
     solvable = {path.stem for path in (ROOT / "models").glob("*.py") if "\ndef build(" in path.read_text()}
-    assert solvable == {*ANY_HORIZON, *OWN_HORIZON}
+    assert solvable == {*ANY_HORIZON, *OWN_HORIZON} == SUBJECTS.keys()

@@ -145,6 +145,14 @@ def test_an_edited_helper_is_never_served_stale(monkeypatch):
     assert ej.solve(model).evaluate("value", age=0) == 10
 
 
+def test_an_edited_process_is_never_served_stale(monkeypatch):
+    stage = ej.Stage(states={"x": ej.Markov(lambda: np.array([1, 2 * SCALE]), np.eye(2))}, reward="x")
+    model = ej.Model(stage, ages=range(1))
+    assert ej.solve(model).to_xarray()["value"].max() == 2
+    monkeypatch.setitem(globals(), "SCALE", 5.0)
+    assert ej.solve(model).to_xarray()["value"].max() == 10
+
+
 def test_a_function_that_counts_its_calls_is_traced_for_one_solve_only():
     calls, count = [], 0
 
