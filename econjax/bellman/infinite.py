@@ -1,5 +1,6 @@
 """The infinite horizon: a fixed point of one age, differentiated by the implicit function theorem."""
 
+import dataclasses
 from typing import Any
 
 import equinox as eqx
@@ -39,11 +40,11 @@ def _entries(plan: Plan, solved: dict[str, Solved]) -> Vector:
     return ravel_pytree({name: solved[name].tables for name in plan.segments[0].entries})[0]
 
 
-def _operator(settings: Settings, parameters: Parameters) -> tuple[Operator, Any]:
+def _operator(settings: Settings, parameters: Parameters, rough: bool = False) -> tuple[Operator, Any]:
     """One age as a map on the flattened tables that people enter it by, and as a sweep with given choices."""
     plan, segment = settings.plan, settings.plan.segments[0]
     inputs = Inputs(plan, parameters)
-    context, curvature = inputs.at(0), curvature_of(inputs)
+    context, curvature = dataclasses.replace(inputs.at(0), rough=rough), curvature_of(inputs)
     blank = blank_tables(plan, segment.entries)
     unflatten = ravel_pytree(blank)[1]
 
@@ -100,7 +101,7 @@ def _begin(settings: Settings, start: Tables | None) -> Iterate:
 @compiled_solve(0)
 def _advance(settings: Settings, parameters: Parameters, state: Iterate) -> Iterate:
     return fixed_point.advance(
-        _operator(settings, parameters)[0], state, settings.tolerance, settings.max_steps
+        _operator(settings, parameters, rough=True)[0], state, settings.tolerance, settings.max_steps
     )
 
 
@@ -131,7 +132,7 @@ def _fixed_point(
     def iterate(
         parameters: Parameters, start: Tables | None
     ) -> tuple[Vector, dict[str, Solved], Convergence]:
-        operator, _ = _operator(settings, parameters)
+        operator, _ = _operator(settings, parameters, rough=True)
         state = lax.while_loop(
             lambda state: state.report.outcome == RUNNING,
             lambda state: fixed_point.advance(operator, state, settings.tolerance, settings.max_steps),

@@ -49,7 +49,7 @@ def looking_ahead(
                     interpolants[channel] = LinearTable(table, axes)
                 else:
                     interpolants[channel] = SmoothTable(
-                        table, axes, main, curvature if channel == "value" else None
+                        table, axes, main, curvature if channel == "value" else None, context.rough
                     )
     return dataclasses.replace(context, tables=tables)
 

@@ -176,7 +176,11 @@ def _evaluated(node: Node, context: Context, points: Points, pick: Pick) -> tupl
         return {channel: Table(levels[channel]) for channel in channels}, pick
     # Directions run outside the points, because a CPU does not vectorise a loop with a short last axis.
     directions = np.eye(len(sloped), dtype=context.plan.dtype)
-    levels, slopes, pick = stored(jax.vmap(along, out_axes=(None, 0, None))(directions))
+    if len(sloped) > 1:
+        levels, slopes, pick = stored(jax.vmap(along, out_axes=(None, 0, None))(directions))
+    else:  # an axis of length 1 would make XLA compile the same loops again
+        levels, slope, pick = stored(along(directions[0]))
+        slopes = {channel: x[None] for channel, x in slope.items()}
     tables = {}
     for channel in channels:
         by_state = dict(zip(sloped, slopes[channel], strict=True))

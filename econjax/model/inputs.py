@@ -25,6 +25,8 @@ class Context(eqx.Module):
     last: Bool[Array, ""] | None
     tables: dict[str, dict[str, Any]]
     """For each move, an interpolant of each variable that the following stage tabulates."""
+    rough: bool = eqx.field(static=True, default=False)
+    """Whether derivatives may leave out how splines adapt at a grid's low end, as Newton's steps may."""
 
     def space(self, space: Space, next_age: bool = False) -> Any:
         return (self.next_spaces if next_age and space.positions else self.spaces)[space.key]

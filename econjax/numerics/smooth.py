@@ -38,7 +38,14 @@ class SmoothTable(eqx.Module):
     main: int = eqx.field(static=True)
     strides: tuple[int, ...] = eqx.field(static=True)
 
-    def __init__(self, table: Table, axes: Sequence[Axis | None], main: int, curvature: Array | None):
+    def __init__(
+        self,
+        table: Table,
+        axes: Sequence[Axis | None],
+        main: int,
+        curvature: Array | None,
+        rough: bool = False,
+    ):
         self.axes, self.main = tuple(axes), main
         order = [k for k in range(len(axes)) if k != main] + [main]
         steps = strides([table.values.shape[k] for k in order])
@@ -58,7 +65,7 @@ class SmoothTable(eqx.Module):
         slopes = {
             k: along(k, values, table.slopes[k] if table.slopes else None) for k in (main, *self.lesser)
         }
-        cells = Transform(self.axis(main).points, last(alive), last(slopes[main]), curvature)
+        cells = Transform(self.axis(main).points, last(alive), last(slopes[main]), curvature, rough)
         constant, *rest = cells.cubic(last(values), last(slopes[main]))
         columns = [
             cells.starts,

@@ -7,6 +7,8 @@ power function the cubic is a straight line, even in a cell whose left value is 
 any other function it is an ordinary fourth-order spline, so `curvature` is a hint, not an assumption.
 """
 
+from typing import Any
+
 import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array
@@ -21,10 +23,14 @@ _FLATTEST = 1e-3
 
 
 class Transform:
-    """The change of variable in each cell of the last axis of every array. The first lies below the grid."""
+    """The change of variable in each cell of the last axis of every array. The first lies below the grid.
 
-    def __init__(self, points: Array, alive: Array, slopes: Array, curvature: Array | None):
-        curvature = _curvatures(points, alive, slopes, curvature)
+    If it is `rough`, its fit to the lowest nodes has no derivative in the slopes, which compiles sooner.
+    """
+
+    def __init__(self, points: Array, alive: Array, slopes: Array, curvature: Array | None, rough: bool):
+        seen: Any = lax.stop_gradient if rough else lambda x: x
+        curvature = _curvatures(points, alive, seen(slopes), curvature)
         self.power = 1 - curvature
         below = jnp.arange(len(points)) == 0
         self.starts = shifted(points, 1)
@@ -39,7 +45,7 @@ class Transform:
         rate_above = shifted((reciprocal(ordinary) - 1) * (1 / widths), -1)
         pole = 1 - rate_above * widths
         lowest = jnp.where(alive & ~paired, jnp.where(pole < -0.05, pole, 0), ordinary)
-        self.offsets, (rate, wanted) = jnp.where(below, 1, lowest), _rates_below(points, fall)
+        self.offsets, (rate, wanted) = jnp.where(below, 1, lowest), _rates_below(points, seen(fall))
         self.rates = jnp.where(below, rate, (1 - lowest) * (1 / widths))
         # Below the grid, a square term makes up the curvature that a flattened line lacks.
         self.square = stored(jnp.where(below, jnp.minimum(curvature * (rate - wanted), 0) / (2 * rate), 0))
