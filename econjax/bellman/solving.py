@@ -1,6 +1,5 @@
 """`solve`: from a model and its parameters to a checked solution."""
 
-import dataclasses
 import functools
 from collections.abc import Mapping
 from typing import Any
@@ -62,8 +61,6 @@ def solve(
     if not isinstance(backend, XLA | Pallas | None):
         raise ModelError(f"`backend` takes `ej.XLA()` or `ej.Pallas()`, not {backend!r}.")
     plan, parameters = prepare(model, params, dtype)
-    if closed := model.memo["closed"]:
-        parameters = dataclasses.replace(parameters, shared=parameters.shared | closed)
     spread = as_devices(devices)
     if ("fits", spread) not in plan.memo:
         refuse_if_too_large(plan, spread.count if spread else 1)

@@ -65,7 +65,10 @@ class Group:
 
     def parameters(self, blank: Parameters, values: Values) -> Parameters:
         """The model's parameters, given the economy's variables at one date."""
-        shared = {name: jnp.asarray(values[self.sources[name]], x.dtype) for name, x in blank.shared.items()}
+        shared = {
+            name: jnp.asarray(values[self.sources[name]], x.dtype) if name in self.sources else x
+            for name, x in blank.shared.items()
+        }
         for name in (name for name, x in shared.items() if x.shape != blank.shared[name].shape):
             raise ModelError(
                 f"The economy gives households an array for `{name}`, but its variables are single numbers. "

@@ -243,4 +243,6 @@ def prepare(
             ages = np.take(model.ages or (), gaps)
             span = f"age {ages[0]}" if len(ages) == 1 else f"{len(ages)} ages from {ages[0]} to {ages[-1]}"
             raise ModelError(f"The parameter `{name}` is missing or NaN at {span}, where the model reads it.")
+    if memo["closed"]:
+        parameters = Parameters(parameters.shared | memo["closed"], parameters.by_age, parameters.given)
     return plan, parameters

@@ -81,7 +81,10 @@ def _rates_below(points: Array, fall: Array) -> tuple[Array, Array]:
     span, hair = points[-1] - points[0], rounding(fall.dtype)
     first, second = jnp.maximum(fall[..., 1:2], hair), fall[..., 2:3]
     wanted = (reciprocal(first) - 1) * (1 / (points[1] - points[0]))
-    rate = jnp.minimum(wanted, 1 / jnp.where(points[0] > 0, points[0], span))
+    steepest = 1 / jnp.where(points[0] > 0, points[0], span)
+    # A zero that lies at 0 is held there. Without interest, it would solve an infinite horizon anywhere.
+    wanted = jnp.where((points[0] > 0) & (jnp.abs(wanted - steepest) < 1e-4 * steepest), steepest, wanted)
+    rate = jnp.minimum(wanted, steepest)
     if len(points) > 2:
         rise = wanted * first * second * (points[2] - points[1])
         rate = jnp.where(jnp.abs(rise - (1 - second)) < 1e-3 * (1 - second), wanted, rate)

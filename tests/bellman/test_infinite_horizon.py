@@ -58,7 +58,7 @@ def test_a_solve_can_start_from_another_and_can_run_out_of_steps(monkeypatch):
 @pytest.fixture(scope="module")
 def cake():
     stage = ej.Stage(
-        states={"cake": ej.log_grid(0, 10, 150)},
+        states={"cake": lambda lowest: ej.log_grid(lowest, 10, 150)},
         choices={"eaten": ej.Interval(0, "cake")},
         reward=lambda eaten, crra: ej.crra(eaten, crra),
         next={"cake": lambda cake, eaten: cake - eaten},
@@ -69,15 +69,18 @@ def cake():
 
 @pytest.mark.parametrize("beta", [0.9, 0.99, 0.9999])
 @pytest.mark.parametrize("crra", [0.5, 1.0, 2.0, 3.0, 5.0])
-def test_cake_eating_for_ever(cake, beta, crra):
+@pytest.mark.parametrize("lowest", [0, 0.1])
+def test_cake_eating_for_ever(cake, beta, crra, lowest):
     """With high risk aversion, the early policies eat so fast that their values diverge."""
-    eaten = ej.solve(cake, {"beta": beta, "crra": crra}, max_steps=200).evaluate("eaten", cake=3.0)
+    solution = ej.solve(cake, {"beta": beta, "crra": crra, "lowest": lowest}, max_steps=200)
+    eaten = solution.evaluate("eaten", cake=3.0)
     assert eaten == pytest.approx(3 * (1 - beta ** (1 / crra)), rel=1e-6)
 
 
-def test_the_derivative_of_a_stationary_policy(cake):
+@pytest.mark.parametrize("lowest", [0, 0.1])
+def test_the_derivative_of_a_stationary_policy(cake, lowest):
     def eaten(beta):
-        return ej.solve(cake, {"beta": beta, "crra": 2.0}).evaluate("eaten", cake=3.0)
+        return ej.solve(cake, {"beta": beta, "crra": 2.0, "lowest": lowest}).evaluate("eaten", cake=3.0)
 
     assert jax.grad(eaten)(0.9) == pytest.approx(-1.5 / np.sqrt(0.9), rel=1e-6)
 
