@@ -1,6 +1,7 @@
 """Interpolation of values and slopes that is exact for power and log utility.
 
 Along the main axis (cash or savings), each cell holds a cubic in a variable that `transform` defines.
+
 The other axes blend these splines, and splines of the slopes along those axes, by cubic Hermite
 weights (Adini's element). The result has a continuous slope along the main axis, and along a second.
 """

@@ -129,6 +129,6 @@ def _evidence(falls: Array, widths: Array, hint: Array, exponent: Array) -> Arra
         return far * widths[..., :1] / (near * widths[..., 1:]) - 1
 
     hinted, found = bend(hint), bend(exponent)
-    convex = 10 * hinted / (jnp.abs(hinted - found) + 1e-12)
-    pure = 2 - 200 * jnp.abs(found) / (jnp.abs(hinted) + 1e-12)
-    return jnp.clip(jnp.nan_to_num(jnp.where(exponent > hint, convex, pure)), 0, 1)
+    convex = 10 * hinted / (jnp.abs(hinted - found) + 1e-10)
+    pure = 2 - 200 * jnp.abs(found) / (jnp.abs(hinted) + 1e-10)
+    return jnp.clip(jnp.fmax(pure, jnp.where(exponent > hint, jnp.nan_to_num(convex), 0)), 0, 1)
