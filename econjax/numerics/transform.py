@@ -20,6 +20,8 @@ from econjax.numerics.utility import box_cox, logarithm, reciprocal
 
 _FLATTEST = 1e-3
 """The least fall of y over a cell. Any fall gives a valid spline; a tiny one would lose digits."""
+_NEAR = 0.02
+"""The share of the lowest node within which a pole counts as lying at 0."""
 
 
 class Transform:
@@ -82,8 +84,10 @@ def _rates_below(points: Array, fall: Array) -> tuple[Array, Array]:
     first, second = jnp.maximum(fall[..., 1:2], hair), fall[..., 2:3]
     wanted = (reciprocal(first) - 1) * (1 / (points[1] - points[0]))
     steepest = 1 / jnp.where(points[0] > 0, points[0], span)
-    # A zero that lies at 0 is held there. Without interest, it would solve an infinite horizon anywhere.
-    wanted = jnp.where((points[0] > 0) & (jnp.abs(wanted - steepest) < 1e-4 * steepest), steepest, wanted)
+    # A zero near 0 is drawn to it. Without interest, an infinite horizon would leave it wherever it strayed.
+    gap = jnp.abs(wanted / steepest - 1)
+    kept = jnp.where(points[0] > 0, jnp.clip(gap * (1 / _NEAR) - 1, 0, 1), 1)
+    wanted = jnp.where(kept < 1, steepest + kept * (wanted - steepest), wanted)
     rate = jnp.minimum(wanted, steepest)
     if len(points) > 2:
         rise = wanted * first * second * (points[2] - points[1])
