@@ -42,9 +42,9 @@ def timed(run: Run, nudge: float) -> tuple[float, Any]:
     return time.perf_counter() - start, result
 
 
-def warm_seconds(run: Run) -> float:
+def warm_seconds(run: Run, budget: float = WARM_SECONDS) -> float:
     seconds: list[float] = []
-    while len(seconds) < MOST_CALLS and sum(seconds) < WARM_SECONDS * (8 if len(seconds) < 3 else 1):
+    while len(seconds) < MOST_CALLS and sum(seconds) < budget * (8 if len(seconds) < 3 else 1):
         seconds.append(timed(run, NUDGE * (len(seconds) + 1))[0])
     return statistics.median(seconds)
 

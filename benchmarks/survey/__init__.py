@@ -1,1 +1,1 @@
-"""Every household verb on every model in `models/`, at three sizes that no benchmark is tuned to."""
+"""The verbs on every model in `models/`, at three sizes that no benchmark is tuned to."""

@@ -5,13 +5,15 @@ import json
 
 from benchmarks.harness import Result, python
 from benchmarks.report import duration, joined
-from benchmarks.survey.subjects import SIZES, SUBJECTS
+from benchmarks.survey.subjects import SIZES
+from benchmarks.survey.verbs import MODELS
 
 parser = argparse.ArgumentParser(prog="python -m benchmarks.survey", description=__doc__)
-parser.add_argument("models", nargs="*", metavar="MODEL", help=f"any of {', '.join(SUBJECTS)}")
+parser.add_argument("models", nargs="*", metavar="MODEL", help=f"any of {', '.join(MODELS)}")
 parser.add_argument("--sizes", nargs="+", choices=SIZES, default=SIZES)
+parser.add_argument("--verbs", nargs="+", default=[], metavar="VERB", help="the default is all")
 options = parser.parse_args()
-if unknown := set(options.models) - SUBJECTS.keys():
+if unknown := set(options.models) - MODELS.keys():
     parser.error(f"there is no model `{unknown.pop()}`. `--help` lists them.")
 
 
@@ -19,14 +21,11 @@ def cell(result: Result) -> str:
     return result.get("refused") or f"{duration(result['warm'])} ({duration(result['first'])})"
 
 
-header = True
-for model in options.models or SUBJECTS:
+print(joined("model", "size", "verb", "plain", "jit", "vmap", "grad"), "|---" * 7 + "|", sep="\n")
+for model in options.models or MODELS:
     for size in options.sizes:
-        done = python("-m", "benchmarks.survey.calls", model, size, on_cpu=False)
+        done = python("-m", "benchmarks.survey.calls", model, size, *options.verbs, on_cpu=False)
         if done.returncode:
             parser.exit(1, done.stderr)
-        results = json.loads(done.stdout.splitlines()[-1])
-        if header:
-            print(joined("model", "size", *results), "|---" * (2 + len(results)) + "|", sep="\n")
-            header = False
-        print(joined(f"`{model}`", size, *map(cell, results.values())), flush=True)
+        for verb, results in json.loads(done.stdout.splitlines()[-1]).items():
+            print(joined(f"`{model}`", size, f"`{verb}`", *map(cell, results.values())), flush=True)

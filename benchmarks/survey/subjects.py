@@ -1,7 +1,7 @@
 """The models of the survey, each with one grid whose size is free."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from econjax.models import (
     aiyagari,
@@ -25,8 +25,8 @@ from econjax.models import (
 )
 
 import econjax as ej
+from benchmarks.accuracy import Values
 
-Values = dict[str, Any]
 SIZES = "tiny", "usual", "large"
 
 
