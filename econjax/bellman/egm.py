@@ -52,7 +52,7 @@ class EGM(Method):
         assert self.budget is not None
         return (
             f"`EGM` assumes that the reward is increasing and strictly concave in `{self.budget.spent}`, "
-            f"and that more of it means less `{self.budget.saved}`, within `feasible` limits that compare "
+            f"and that it trades off against `{self.budget.saved}`, within `feasible` limits that compare "
             "numbers and leave no gap, but that does not hold. Use `method=ej.Exhaustive()`"
         )
 
@@ -105,6 +105,8 @@ class _Row(NamedTuple):
     pinned: Array
     """For a cell in which the future jumps, the share along it of its better end. Otherwise -1."""
     price: Array
+    sign: Array
+    """-1 if the future reads a debt, of which more means more spending. `savings` is then its negative."""
     rises: Array
     """Whether saving rises with the choice."""
     doubt: Array
@@ -121,7 +123,8 @@ def _decide(
     held: Array | None = None,
 ) -> tuple[Peak, Array, Array]:
     """One person's best choice, its height, and whether EGM's assumptions are in doubt."""
-    node, width = problem.node, saved[1] - saved[0]
+    saved = read(grids.sign, row) * saved[0], read(grids.sign, row) * saved[1]
+    node, width, rises = problem.node, saved[1] - saved[0], read(grids.rises, row)
     no_room, starved = problem.person(place).cornered(saved[0])
 
     def choosing(share: Array) -> Person:
@@ -132,11 +135,10 @@ def _decide(
 
     def share(segment: Array, along: Array) -> Array:
         (lo, hi), pinned = cell(segment), read_flat(grids.pinned, row, segment)
-        more = hi - (1 - jnp.where(pinned < 0, along, pinned)) * (hi - lo) - saved[0]
+        within_reach = (pinned == 0) | ((pinned == 1) & (hi < jnp.maximum(*saved)))
+        more = hi - (1 - jnp.where(within_reach, pinned, along)) * (hi - lo) - saved[0]
         # With nothing to split, the slope of the value still depends on which use would come first.
-        return jnp.where(
-            no_room | (width == 0), (more > 0) == read(grids.rises, row), jnp.clip(more / width, 0, 1)
-        )
+        return jnp.where(no_room | (width == 0), (more > 0) == rises, jnp.clip(more / width, 0, 1))
 
     level = spent[0] + read(grids.price, row) * saved[0]
     segment, along = envelope.best(row, level, lambda *at: choosing(share(*at)).height())
@@ -144,7 +146,9 @@ def _decide(
     radius = jnp.where(no_room, 0, jnp.minimum((hi - lo) / jnp.abs(width), 1))
     start = share(segment, along)
     start = start if held is None else jnp.where(jnp.isnan(held), start, held)
-    peak, top = climb(lambda at: choosing(at).height(), start, radius, problem.edges)
+    # If any choice has a value, saving nearly everything does.
+    refuge = jnp.where(no_room, start, jnp.where(rises, 1 - 1e-6, 1e-6))
+    peak, top = climb(lambda at: choosing(at).height(), start, radius, problem.edges, refuge)
     top = jnp.where(starved, -jnp.inf, top)
     doubted = read(grids.doubt, row) & attained(top)
     if node.layout.intervals[0] in upstream(node.graph, node.layout.conditions):
@@ -194,7 +198,9 @@ def _endogenous_row(
 
     saving = response(budget.saved, choice, most)[1]
     price = -response(budget.spent, choice, most)[1] / saving
+    sign, nodes = jnp.sign(price), jnp.where(price < 0, nodes[::-1], nodes)
     future, slopes = jax.vmap(functools.partial(response, "continuation", budget.saved))(nodes)
+    saving, price, nodes, slopes = (sign * x for x in (saving, price, nodes, slopes))
     # A jump in the future shows only in its values. The worse end of such a cell takes the cell's own
     # slope, which folds the grid so that the better end is a candidate for every budget it could suit.
     future, slopes = stored((future, slopes))
@@ -215,7 +221,7 @@ def _endogenous_row(
     pinned = jnp.append(-1, jnp.where(up, 1, jnp.where(down, 0, -1))).astype(nodes.dtype)
     steepness = jnp.fmax((spent[1] - spent[0]) / (nodes[1] - nodes[0]), 0)
     resources = jnp.append(spent[0] - steepness * (nodes[0] - below), spent) + price * savings
-    return _Row(resources, savings, pinned, price, saving > 0, ~(concave & (price > 0)))
+    return _Row(resources, savings, pinned, price, sign, saving > 0, ~(concave & (price > 0)))
 
 
 def _jumps(reward: Callable[[Array], tuple[Array, Array]], least: Array, most: Array) -> Array:

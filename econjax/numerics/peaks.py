@@ -69,8 +69,10 @@ class _Climb(NamedTuple):
     steps: Array
 
 
-def climb(height: Callable[[Array], Array], start: Array, radius: Array, edges: bool) -> tuple[Peak, Array]:
-    """The peak of `height` uphill from `start`, and its height.
+def climb(
+    height: Callable[[Array], Array], start: Array, radius: Array, edges: bool, refuge: Array | None = None
+) -> tuple[Peak, Array]:
+    """The peak of `height` uphill from `start`, or from `refuge` if that is at -inf, and its height.
 
     Newton steps stay within `radius`, which doubles, until they bracket the peak. Inside the bracket they
     give way to bisection when they are slow, so kinks and jumps are found too. The last step is not tried
@@ -115,7 +117,11 @@ def climb(height: Callable[[Array], Array], start: Array, radius: Array, edges: 
         closed = (jnp.abs(far.at - near.at) <= eps**0.7) | (state.steps >= 200)
         kind = jnp.where(found, SMOOTH, jnp.where(held, HELD, jnp.where(closed, EDGE, -1)))
         reach = jnp.where(bracketed, 0.9 * jnp.abs(trial - at), 2 * state.reach)
-        return _Climb(near, far, at, bend, trial, reach, kind.astype(jnp.int32), state.steps + 1)
+        steps = state.steps + 1
+        if refuge is not None:
+            again = first & (level == -jnp.inf) & (at != refuge)
+            trial, kind, steps = either(again, (refuge, -1, 0), (trial, kind, steps))
+        return _Climb(near, far, at, bend, trial, reach, kind.astype(jnp.int32), steps)
 
     unknown = _Probe(*[one * jnp.nan] * 3)
     begin = _Climb(unknown, unknown, *unknown[:2], start, one * radius, jnp.int32(-1), jnp.int32(0))
