@@ -15,7 +15,7 @@ from jax import lax
 from jaxtyping import Array
 
 from econjax.kernels.indices import repeat
-from econjax.numerics.linear import Linear, Vector, factorised, restarted, solve_once
+from econjax.numerics.linear import STEPS, Linear, Vector, factorised, restarted, solve_once
 from econjax.numerics.selecting import either
 
 CONVERGED, RUNNING, OUT_OF_STEPS, UNDISCOUNTED, ROUNDING, NOT_A_NUMBER = range(6)
@@ -156,8 +156,8 @@ def _newton(
         matrix: Linear = (lambda v: apply(v) + damping * v) if operator.smooth else apply
         if operator.dense:
             x = factorised(matrix, b, wanted)
-        elif operator.smooth:
-            x, solved = solve_once(matrix, b, wanted)
+        elif operator.smooth:  # without risk, news crosses one node a step for as long as people live
+            x, solved = solve_once(matrix, b, wanted, jnp.clip(4 * lifetime, STEPS, 10 * STEPS).astype(int))
         else:  # grid choices make long chains of states, on which one run of BiCGStab can break down
             x = restarted(matrix, b, wanted, _evaluation_steps(matrix, b, ones, spent))
         return _Solves(so_far.made + 1, jnp.where(first, x, so_far.step), x, so_far.solved & solved)

@@ -15,6 +15,8 @@ from jaxtyping import Array, ArrayLike, Float
 Vector = Float[Array, " n"]
 Linear = Callable[[Vector], Vector]
 LARGEST_DENSE = 256
+STEPS = 400
+"""How long one run of BiCGStab may take."""
 _MOST_ATTEMPTS = 45
 """Together these hold enough Richardson steps for a contraction of 0.9999."""
 
@@ -36,11 +38,11 @@ def _length(x: Vector) -> Array:
     return jnp.sqrt(x @ x)
 
 
-def solve_once(apply: Linear, b: Vector, tolerance: ArrayLike) -> tuple[Vector, Array]:
+def solve_once(apply: Linear, b: Vector, tolerance: ArrayLike, steps: Any = STEPS) -> tuple[Vector, Array]:
     """BiCGStab's x, and whether its estimate of the residual fell to `tolerance` times that of zero."""
     size, operator = _length(b), _Operator(apply, jnp.zeros_like(b))
     tolerance = jnp.maximum(tolerance, 10 * jnp.finfo(b.dtype).eps)
-    solver = lx.BiCGStab(rtol=tolerance, atol=tolerance, norm=_length, max_steps=400)
+    solver = lx.BiCGStab(rtol=tolerance, atol=tolerance, norm=_length, max_steps=steps)
     # The solver's own method: `lx.linear_solve` adds derivative rules, which are slow to trace.
     x, result, _ = solver.compute(operator, b * jnp.where(size > 0, 1 / size, 0), {"y0": operator.zero})
     return jnp.where(size > 0, x * size, 0), (result == lx.RESULTS.successful) | (size == 0)

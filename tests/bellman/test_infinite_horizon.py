@@ -1,3 +1,5 @@
+import dataclasses
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -75,6 +77,12 @@ def test_cake_eating_for_ever(cake, beta, crra, lowest):
     solution = ej.solve(cake, {"beta": beta, "crra": crra, "lowest": lowest}, max_steps=200)
     eaten = solution.evaluate("eaten", cake=3.0)
     assert eaten == pytest.approx(3 * (1 - beta ** (1 / crra)), rel=1e-6)
+
+
+def test_a_patient_eater_on_many_even_points(cake):
+    even = ej.Model(dataclasses.replace(cake.stages[0], states={"cake": ej.linear_grid(0, 10, 600)}))
+    eaten = ej.solve(even, {"beta": 0.9999, "crra": 3.0}, max_steps=200).history[0]["stage0"].pick.peaks[0]
+    np.testing.assert_allclose(eaten.share[1:], 1 - 0.9999 ** (1 / 3), rtol=1e-5)
 
 
 @pytest.mark.parametrize("lowest", [0, 0.1])
