@@ -25,7 +25,7 @@ from econjax.model.node import Node
 from econjax.model.plan import Plan, Segment
 from econjax.model.scope import Place
 from econjax.numerics.devices import Devices, keep_split, split_over
-from econjax.numerics.smooth import with_finite_slopes
+from econjax.numerics.slopes import with_finite_slopes
 from econjax.numerics.tables import Table
 
 _SEARCHED = "econjax_search"

@@ -4,6 +4,10 @@ Along the main axis (cash or savings), each cell holds a cubic in a variable tha
 
 The other axes blend these splines, and splines of the slopes along those axes, by cubic Hermite
 weights (Adini's element). The result has a continuous slope along the main axis, and along a second.
+
+A pole may run slantwise across the grids, as that of a habit does. Rows then blow up at different places,
+and their slopes cannot be blended. So the nodes just above it go without, and no point of such a table may
+be higher than the nodes around it.
 """
 
 import math
@@ -13,12 +17,12 @@ from typing import NamedTuple, cast
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-from jax import lax
 from jaxtyping import Array, Float
 
 from econjax.kernels.axes import Axis, read
 from econjax.kernels.compiling import stored
 from econjax.kernels.indices import repeat, strides
+from econjax.numerics.slopes import differences, tamed
 from econjax.numerics.tables import Coordinate, Table, doom, doomed, rounding, shifted
 from econjax.numerics.transform import Transform
 from econjax.numerics.utility import box_cox, reciprocal
@@ -29,8 +33,8 @@ class SmoothTable(eqx.Module):
 
     `columns` have one entry for each node, with the main axis running fastest, for the cell that ends at
     that node; the first cell lies below the grid. They hold the cell's start, y there, the slope of y,
-    the cubic for the value, and a cubic for the slope along each lesser axis. `powers` is one more
-    such column, for the transform's power, or a single number if the table has one row.
+    the cubic for the value, and with lesser axes a cubic for the slope along each, and a ceiling. `powers`
+    is one more such column, for the transform's power, or a single number if the table has one row.
     """
 
     axes: tuple[Axis | None, ...]
@@ -58,7 +62,7 @@ class SmoothTable(eqx.Module):
         def along(k: int, x: Array, given: Array | None = None) -> Array:
             if given is not None:
                 return jnp.where(alive, given, 0)
-            return stored(jnp.where(alive, _differences(x, alive, self.axis(k).points, k), 0))
+            return stored(jnp.where(alive, differences(x, alive, self.axis(k).points, k), 0))
 
         def last(x: Array) -> Array:
             return jnp.moveaxis(x, main, -1)
@@ -67,7 +71,7 @@ class SmoothTable(eqx.Module):
             k: along(k, values, table.slopes[k] if table.slopes else None) for k in (main, *self.lesser)
         }
         cells = Transform(self.axis(main).points, last(alive), last(slopes[main]), curvature, rough)
-        constant, *rest = cells.cubic(last(values), last(slopes[main]))
+        constant, *rest = cells.cubic(last(values), last(slopes[main]), tame=True)
         columns = [
             cells.starts,
             cells.offsets,
@@ -75,8 +79,14 @@ class SmoothTable(eqx.Module):
             jnp.where(last(alive), constant, doom(values.dtype)),
             *rest,
         ]
-        for k in self.lesser:
-            columns += cells.cubic(last(slopes[k]), last(along(k, slopes[main])))
+        if self.lesser:
+            slanted = stored(_slanted(alive, main, self.lesser))
+            above = shifted(alive, 1, main) & shifted(alive, 2, main) & shifted(alive, 3, main)
+            clear = stored(~slanted | above)
+            for k in self.lesser:
+                both = stored(tamed(slopes[k], values, alive, self.axis(k).points, k)), along(k, slopes[main])
+                columns += cells.cubic(*(last(jnp.where(clear, x, 0)) for x in both))
+            columns.append(_ceilings(columns[3], last(slanted)))
         powers = cells.power if cells.power.size == 1 else jnp.broadcast_to(cells.power, constant.shape)
         self.powers = stored(powers.ravel())
         self.columns = stored(tuple(column.ravel() for column in jnp.broadcast_arrays(*columns)))
@@ -123,18 +133,21 @@ class SmoothTable(eqx.Module):
                 slope = jnp.where(gone, 0, slopes[k]) * math.prod(ends[j].weight for j in ends if j != k)
                 edges[k] = outer + ends[k].weight * slope, inner + (1 - ends[k].weight) * slope
             lost = gone & (weight > rounding(x.dtype))
-            return _Blend(so_far.value + weight * jnp.where(gone, 0, value), so_far.lost | lost, edges)
+            total = so_far.value + weight * jnp.where(gone, 0, value)
+            ceiling = jnp.maximum(so_far.ceiling, read(self.columns[-1], flat))
+            return _Blend(total, so_far.lost | lost, edges, ceiling)
 
         zero, corners = jnp.zeros_like(x), 2 ** len(cells)
-        blend = _Blend(zero, jnp.zeros((), bool), dict.fromkeys(cells, (zero, zero)))
+        blend = _Blend(zero, jnp.zeros((), bool), dict.fromkeys(cells, (zero, zero)), zero - jnp.inf)
         if corners > 2:  # a loop, because compile time grows with every copy of a corner's code
             blend = repeat(corners, jax.checkpoint(add_corner, prevent_cse=False), blend)
         else:
             for corner in range(corners):
                 blend = add_corner(corner, blend)
-        blend = stored(blend) if cells else blend
-        value = sum((cells[k].onward(*slopes) for k, slopes in blend.edges.items()), blend.value)
-        return stored(jnp.where(blend.lost, doom(x.dtype), value))
+        value, lost, edges, ceiling = stored(blend) if cells else blend
+        value = jnp.where(value > ceiling, ceiling, value) if self.lesser else value
+        value = sum((cells[k].onward(*slopes) for k, slopes in edges.items()), value)
+        return stored(jnp.where(lost, doom(x.dtype), value))
 
 
 class _Blend(NamedTuple):
@@ -144,11 +157,12 @@ class _Blend(NamedTuple):
     lost: Array
     edges: dict[int, tuple[Array, Array]]
     """For a point past the end of a lesser axis, the slopes along it at the last node and the one before."""
+    ceiling: Array
 
 
 def _polynomial(c: Sequence[Array], z: Array) -> Array:
     inside = jnp.where(z > 1e-9, 0, z)  # past the last node only the straight part carries on
-    return c[0] + c[1] * z + inside * inside * (c[2] + c[3] * inside)
+    return c[0] + c[1] * z + inside * (inside * (c[2] + c[3] * inside))
 
 
 class _End(NamedTuple):
@@ -193,33 +207,14 @@ class _Cell(NamedTuple):
         return gain * jnp.where(bend > 0, reciprocal(1 + jnp.abs(bend)), 1 - bend)
 
 
-def _differences(values: Array, alive: Array, points: Array, axis: int) -> Array:
-    """Slopes along `axis` from a parabola through each node and its neighbours, where they are alive."""
-    total, weights = jnp.zeros_like(values), jnp.zeros_like(values)
-    for by in (1, -1):
-        step = (points - shifted(points, by)).reshape(-1, *[1] * (values.ndim - axis - 1))
-        usable = alive & shifted(alive, by, axis) & (step != 0)
-        per_step = 1 / jnp.where(step == 0, 1, step)
-        weight = jnp.where(usable, jnp.abs(per_step), 0)
-        total += weight * (values - shifted(values, by, axis)) * per_step
-        weights += weight
-    return total * (1 / jnp.where(weights > 0, weights, 1))
+def _slanted(alive: Array, main: int, lesser: list[int]) -> Array:
+    """Whether the nodes with no value differ along the `lesser` axes, other than by whole rows."""
+    uneven = ~alive & alive.any(tuple(lesser), keepdims=True) & alive.any(main, keepdims=True)
+    return uneven.any((main, *lesser), keepdims=True)
 
 
-def with_finite_slopes(table: Table, nodes: Sequence[Array]) -> Table:
-    """`table` with slopes of zero where it has no value, and differences where a slope does not exist."""
-    values, nodes = lax.stop_gradient((table.values, nodes))
-    alive = ~doomed(values)
-
-    def mend(k: int, slope: Array | None) -> Array | None:
-        if slope is None:
-            return None
-        exists = alive & jnp.isfinite(slope)
-        instead = lax.cond(
-            (exists == alive).all(),
-            lambda: jnp.zeros_like(values),
-            lambda: _differences(jnp.where(alive, values, 0), alive, nodes[k], k),
-        )
-        return jnp.where(exists, slope, instead)
-
-    return Table(table.values, tuple(mend(k, slope) for k, slope in enumerate(table.slopes)))
+def _ceilings(values: Array, needed: Array) -> Array:
+    """For the cells that no point extrapolates from, the highest value at their ends or at the next node."""
+    position = jnp.arange(values.shape[-1])
+    highest = jnp.maximum(values, jnp.maximum(shifted(values, 1), shifted(values, -1)))
+    return jnp.where(needed & (position > 0) & (position < len(position) - 1), highest, jnp.inf)

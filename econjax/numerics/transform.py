@@ -15,6 +15,7 @@ from jaxtyping import Array
 
 from econjax.kernels.axes import read
 from econjax.kernels.compiling import stored
+from econjax.numerics.slopes import held_to, steepest
 from econjax.numerics.tables import rounding, shifted
 from econjax.numerics.utility import box_cox, logarithm, reciprocal
 
@@ -36,17 +37,19 @@ class Transform:
         self.power = 1 - curvature
         below = jnp.arange(len(points)) == 0
         self.starts = shifted(points, 1)
-        widths = jnp.where(below, points[-1] - points[0], points - self.starts)
+        widths = jnp.where(below, 1, points - self.starts)
         left = shifted(slopes, 1)
         paired = alive & shifted(alive, 1)
         usable = paired & (left * slopes > 0)
         ratio = jnp.where(usable, slopes, 1) * reciprocal(jnp.where(usable, left, 1))
         fall = stored(jnp.exp(logarithm(ratio) * (1 / curvature)))
         ordinary = jnp.minimum(fall, 1 - _FLATTEST)
-        # Beside a node with no value, y falls to zero where the next cell's line says it does.
+        # Beside a node with no value, y falls to zero where the next cell's line says it does. With a
+        # negative slope that would send values to +inf, so there the slopes must show a pole.
         rate_above = shifted((reciprocal(ordinary) - 1) * (1 / widths), -1)
         pole = 1 - rate_above * widths
-        lowest = jnp.where(alive & ~paired, jnp.where(pole < -0.05, pole, 0), ordinary)
+        plausible = (slopes > 0) | (shifted(fall, -1) < 1 - _FLATTEST)
+        lowest = jnp.where(alive & ~paired & plausible, jnp.where(pole < -0.05, pole, 0), ordinary)
         self.offsets, (rate, wanted) = jnp.where(below, 1, lowest), _rates_below(points, seen(fall))
         self.rates = jnp.where(below, rate, (1 - lowest) * (1 / widths))
         # Below the grid, a square term makes up the curvature that a flattened line lacks.
@@ -57,11 +60,21 @@ class Transform:
         stretch = y * reciprocal(1 + self.power * z)  # y**curvature, the ratio of dx/dz at the two ends
         self.per_z, self.per_rate, self.stretch = stored((reciprocal(z), reciprocal(self.rates), stretch))
 
-    def cubic(self, values: Array, slopes: Array) -> list[Array]:
-        """Coefficients in z of the polynomial that meets `values` and `slopes` at both ends of a cell."""
-        right = slopes * self.per_rate
-        turn = shifted(slopes, 1) * self.stretch * self.per_rate - right
-        gap = (shifted(values, 1) - values) * self.per_z - right
+    def cubic(self, values: Array, slopes: Array, tame: bool = False) -> list[Array]:
+        """Coefficients in z of the polynomial that meets `values` and `slopes` at both ends of a cell.
+
+        If it is `tame`, it gives up a slope that would make it overshoot. If not, only an absurd one.
+        """
+        chord = (shifted(values, 1) - values) * self.per_z
+        left, right = shifted(slopes, 1) * self.stretch * self.per_rate, slopes * self.per_rate
+        if tame:
+            right = jnp.where(self.curved, held_to(right, steepest(chord, left)), right)
+            # Where both slopes agree, the cubic must not pass its right end (Fritsch and Carlson, 1980).
+            other = jnp.where(left * right > 0, held_to(right, jnp.abs(chord) / 2), right)
+            left = held_to(left, steepest(chord, other))
+        else:  # a slope that is given up leaves a kink, at which an infinite horizon's choices can cycle
+            left = held_to(left, 30 * steepest(chord, right))
+        turn, gap = left - right, chord - right
         # A gap that is only rounding in the values would put noise into the slopes.
         noise = 4 * jnp.finfo(values.dtype).eps * jnp.abs(values * self.per_z)
         gap = jnp.where(noise > 1e-4 * jnp.abs(right), turn / 2, gap)
@@ -83,12 +96,12 @@ def _rates_below(points: Array, fall: Array) -> tuple[Array, Array]:
     span, hair = points[-1] - points[0], rounding(fall.dtype)
     first, second = jnp.maximum(fall[..., 1:2], hair), fall[..., 2:3]
     wanted = (reciprocal(first) - 1) * (1 / (points[1] - points[0]))
-    steepest = 1 / jnp.where(points[0] > 0, points[0], span)
+    most = 1 / jnp.where(points[0] > 0, points[0], span)
     # A zero near 0 is drawn to it. Without interest, an infinite horizon would leave it wherever it strayed.
-    gap = jnp.abs(wanted / steepest - 1)
+    gap = jnp.abs(wanted / most - 1)
     kept = jnp.where(points[0] > 0, jnp.clip(gap * (1 / _NEAR) - 1, 0, 1), 1)
-    wanted = jnp.where(kept < 1, steepest + kept * (wanted - steepest), wanted)
-    rate = jnp.minimum(wanted, steepest)
+    wanted = jnp.where(kept < 1, most + kept * (wanted - most), wanted)
+    rate = jnp.minimum(wanted, most)
     if len(points) > 2:
         rise = wanted * first * second * (points[2] - points[1])
         rate = jnp.where(jnp.abs(rise - (1 - second)) < 1e-3 * (1 - second), wanted, rate)

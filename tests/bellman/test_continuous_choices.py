@@ -201,6 +201,51 @@ def test_egm_with_a_future_that_is_not_concave_matches_a_fine_search(kind):
     np.testing.assert_allclose(*(s.evaluate("value", age=0, cash=cash) for s in (egm, fine)), atol=1e-4)
 
 
+def test_a_floor_on_cash_that_a_coarse_grid_hides_leaves_everyone_a_choice():
+    """The better end of the floor's cell is more than some can save."""
+    law = {"cash": lambda savings, income, floor: jnp.maximum(savings + income, floor)}
+    model, cash = eater(range(6), grid=ej.linear_grid(0.05, 20, 11), next=law), np.linspace(0.05, 8, 800)
+    for income, floor in itertools.product((-2.5, -1.1, -0.3), (0.05, 0.5)):
+        solution = ej.solve(model, {"crra": 3.0, "beta": 0.97, "income": income, "floor": floor})
+        assert np.isfinite(solution.evaluate("value", age=np.arange(6)[:, None], cash=cash)).all()
+
+
+def test_egm_takes_a_debt_as_its_state():
+    """With beta (1 + r) = 1, consumption is the annuity of what income is left after the debt."""
+    stage = ej.Stage(
+        states={"debt": ej.linear_grid(-3, 3, 40)},
+        choices={"borrowed": ej.Interval(lambda debt: 1.25 * debt - 2, lambda age: 3.0 * (age < 2))},
+        reward=lambda consumption: jnp.log(consumption),
+        next={"debt": "borrowed"},
+        discount=0.8,
+        method=ej.EGM(),
+    )
+    functions = {"consumption": lambda debt, borrowed: 2 + borrowed - 1.25 * debt}
+    solution, debt = ej.solve(ej.Model(stage, functions=functions, ages=range(3))), np.array([-2, 0.1, 1])
+    found = solution.evaluate("consumption", age=0, debt=debt)
+    np.testing.assert_allclose(found, 2 - 1.25 * debt / (1 + 0.8 + 0.64), rtol=1e-4)
+
+
+def test_a_habit_whose_pole_runs_across_both_grids():
+    """Consumption above the habit is like any other, at prices that count the habits which it leaves."""
+    stage = ej.Stage(
+        states={"habit": ej.linear_grid(0, 4, 30), "cash": ej.log_grid(0, 10, 45, pivot=1.0)},
+        choices={"consumption": ej.Interval(lambda habit, pull: pull * habit, "cash")},
+        reward=lambda consumption, habit, pull, crra: ej.crra(consumption - pull * habit, crra),
+        next={"habit": "consumption", "cash": lambda cash, consumption: cash - consumption},
+    )
+    model, cash = ej.Model(stage, ages=range(5)), np.array([6.0, 9.0])
+    for pull, crra in itertools.product((0.3, 0.45, 0.6), (1.5, 2.5, 4.0)):
+        solution, prices = (
+            ej.solve(model, {"pull": pull, "crra": crra}),
+            np.cumsum(pull ** np.arange(5))[::-1],
+        )
+        assert solution.history[0]["stage0"].tables["value"].values.max() < 0
+        spare = (cash - 0.5 * pull * prices[0]) * prices[0] ** (-1 / crra) / (prices ** (1 - 1 / crra)).sum()
+        found = solution.evaluate("consumption", age=0, habit=0.5, cash=cash)
+        np.testing.assert_allclose(found, 0.5 * pull + spare, rtol=0.02)
+
+
 def static(reward, choices, **stage):
     states = {"x": ej.linear_grid(0, 1, 3)}
     return ej.solve(ej.Model(ej.Stage(states=states, choices=choices, reward=reward, **stage), ages=[0]))

@@ -7,8 +7,6 @@ from scipy.interpolate import PchipInterpolator, RegularGridInterpolator
 
 import econjax as ej
 from econjax.kernels.axes import Axis
-from econjax.numerics.smooth import SmoothTable
-from econjax.numerics.tables import Coordinate, Table
 
 METHODS = [ej.Linear(), ej.Cubic(), ej.Cubic(shape_preserving=True)]
 UNEVEN = np.array([0.0, 0.3, 1.0, 1.2, 2.5, 4.0])
@@ -104,13 +102,3 @@ def test_minus_infinity_among_many_points():
 def test_bad_input(table, grids, point, message):
     with pytest.raises(ej.ModelError, match=message):
         jax.jit(lambda: ej.interpolate(table, grids, point))()
-
-
-def test_values_keep_bending_past_the_end_of_a_second_grid():
-    """Only total wealth matters here, so moving it from one state to the other must not look like a gain."""
-    money, stock = ej.linear_grid(1, 30, 30), ej.linear_grid(0, 40, 11)
-    wealth = stock.points[:, None] + money.points
-    table = SmoothTable(Table(-1 / wealth, (wealth**-2,) * 2), [stock, money], 1, jnp.asarray(2.0))
-    moved = jnp.linspace(0, 20, 9)
-    found = jax.vmap(lambda x: table([Coordinate(40 + x, None), Coordinate(25 - x, None)]))(moved)
-    np.testing.assert_allclose(found, -1 / 65, rtol=0.03)  # a straight line would be 20% too high

@@ -1,0 +1,76 @@
+"""The splines of smooth values, where the function that they follow blows up."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import econjax as ej
+from econjax.numerics.smooth import SmoothTable
+from econjax.numerics.tables import Coordinate, Table
+
+MONEY, STOCK = ej.linear_grid(0, 6, 19), ej.linear_grid(0, 4, 11)
+PLACES = np.meshgrid(np.linspace(0.003, 3.997, 61), np.linspace(0.002, 5.3, 153), indexing="ij")
+
+
+def utility(stock, money, crra, weight, floor, habit):
+    spare = money - habit * stock
+    return jnp.where(spare < 0, -jnp.inf, ej.crra(spare, crra) * (stock + floor) ** (weight * (1 - crra)))
+
+
+@jax.jit
+def splined(*params):
+    nodes = jnp.meshgrid(STOCK.points, MONEY.points, indexing="ij")
+    values, slopes = jnp.vectorize(jax.value_and_grad(utility, (0, 1)))(*nodes, *params)
+    table = SmoothTable(Table(values, slopes), [STOCK, MONEY], 1, params[0])
+    return jnp.vectorize(lambda *at: table([Coordinate(x, None) for x in at]))(*PLACES)
+
+
+@settings(max_examples=60, deadline=None, derandomize=True)
+@given(st.floats(0.3, 0.9) | st.floats(1.1, 8), st.floats(0.05, 1), st.floats(-8, -1))
+def test_a_pole_on_a_second_grid_makes_no_false_peak(crra, weight, log_floor):
+    params = crra, weight, 10**log_floor, 0.0
+    assert (splined(*params) <= utility(PLACES[0] + 0.4, PLACES[1] + 1 / 3, *params)).all()
+    far = (PLACES[0] > 2.8) & (PLACES[1] > 1)
+    np.testing.assert_allclose(splined(*params)[far], utility(*PLACES, *params)[far], rtol=0.01)
+
+
+@settings(max_examples=60, deadline=None, derandomize=True)
+@given(st.floats(1.1, 6), st.floats(0.1, 1))
+def test_nor_does_a_pole_that_runs_across_both(crra, habit):
+    params = crra, 0.0, 1.0, habit
+    highest = utility(np.floor(PLACES[0] / 0.4) * 0.4, PLACES[1] + 2 / 3, *params)
+    assert ((splined(*params) <= highest) | (splined(*params) < -1e200)).all()
+
+
+@jax.jit
+def along_one_grid(values, slopes):
+    table = SmoothTable(Table(values, (slopes,)), [MONEY], 0, jnp.asarray(2.0))
+    return jax.vmap(lambda x: table([Coordinate(x, None)]))(PLACES[1][0])
+
+
+@pytest.mark.parametrize("hair", [1e-2, 1e-4, 1e-7])
+def test_nor_does_one_just_beside_a_node(hair):
+    x = np.asarray(MONEY.points)
+    for spare in (x - x[3] + hair, x[12] + hair - x):
+        values = np.where(spare > 0, -1 / spare - 0.1 * spare**-3.0, -np.inf)
+        slopes = (spare**-2.0 + 0.3 * spare**-4.0) * np.sign(spare[1] - spare[0])
+        assert along_one_grid(values, slopes).max() <= values.max()
+
+
+def test_a_cost_that_rises_from_an_infeasible_node_is_no_pole():
+    x, at = np.asarray(MONEY.points), PLACES[1][0]
+    found = along_one_grid(np.where(x > 1.1, -x, -np.inf), -np.ones_like(x))
+    np.testing.assert_allclose(found[at > 1.01], -at[at > 1.01], rtol=1e-3)
+
+
+def test_values_keep_bending_past_the_end_of_a_second_grid():
+    """Only total wealth matters here, so moving it from one state to the other must not look like a gain."""
+    money, stock = ej.linear_grid(1, 30, 30), ej.linear_grid(0, 40, 11)
+    wealth = stock.points[:, None] + money.points
+    table = SmoothTable(Table(-1 / wealth, (wealth**-2,) * 2), [stock, money], 1, jnp.asarray(2.0))
+    moved = jnp.linspace(0, 20, 9)
+    found = jax.vmap(lambda x: table([Coordinate(40 + x, None), Coordinate(25 - x, None)]))(moved)
+    np.testing.assert_allclose(found, -1 / 65, rtol=0.03)  # a straight line would be 20% too high
