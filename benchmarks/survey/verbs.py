@@ -25,7 +25,7 @@ def household(subject: Subject, size: int) -> Verbs:
     born = subject.person if model.ages or model.survival.constant != 1 else None
     crowd = {state: np.full(STATES, x) for state, x in subject.person.items()}
     start: Values = {"initial": born, "max_off_grid": 1}
-    lives = start | {"key": 0, "periods": None if age else PERIODS}
+    lives: Values = start | {"key": 0, "periods": None if age else PERIODS}
 
     def solved(nudge: Any) -> ej.Solution:
         return ej.solve(model, nudged(params, nudge, patience))

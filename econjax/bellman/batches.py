@@ -29,7 +29,7 @@ def in_turn(settings: Settings, function: Callable[..., Any], *arguments: Any) -
     """`function(*arguments)`, which `vmap` turns into a loop if that suits. Its derivative is batched."""
     if not on_cpu() or reads(settings.plan) < _FILLS_A_CPU or settings.devices:
         return function(*arguments)
-    # The loop must be handed any batched number that the model's functions close over.
+    # The loop must be handed the batched numbers that are no hidden parameters, such as a model's integers.
     closed, code = eqx.partition(eqx.filter_closure_convert(function, *arguments), eqx.is_array)
     return _looped((closed, arguments), call=lambda given: eqx.combine(given[0], code)(*given[1]))
 

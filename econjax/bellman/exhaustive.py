@@ -133,11 +133,12 @@ class Exhaustive(Method):
         def attempt(state: tuple[Array, tuple[Peak, ...], Array]) -> tuple[Array, tuple[Peak, ...], Array]:
             turn, peaks, top = state
             piece = jnp.where(turn == _BEST, best, rival)
-            start = lifted.points, exact.starts or (zeros + jnp.nan,) * len(shape)
+            points, starts = lifted.points, exact.starts or (zeros + jnp.nan,) * len(shape)
             if exact.edges:
                 piece = jnp.where(turn == _EXACT, jnp.where(moved & _on_edge(peaks), 0, -1), piece)
-                start = either(turn == _EXACT, (exact.points, tuple(peak.share for peak in peaks)), start)
-            new = start[0].map(climb, piece, indices, start[1])
+                again = exact.points, tuple(peak.share for peak in peaks)
+                points, starts = either(turn == _EXACT, again, (points, starts))
+            new = points.map(climb, piece, indices, starts)
             peaks, top = either((piece >= 0) & ((turn != _RIVAL) | (new[1] > top)), new, (peaks, top))
             rivalled = (turn == _BEST) & (rival >= 0).any()
             inexact = exact.edges & (turn != _EXACT) & (moved & _on_edge(peaks)).any()

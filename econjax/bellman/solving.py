@@ -117,7 +117,7 @@ def solve_unchecked(settings: Settings, parameters: Parameters, start: Tables | 
 
 @compiled_solve(0)
 def _solve_in_turn(settings: Settings, parameters: Parameters) -> Solution:
-    history = in_turn(settings, lambda given: solve_unchecked(settings, given, None).history, parameters)
+    history = in_turn(settings, functools.partial(finite.backward, settings), parameters)
     return _assemble(settings, parameters, history, None)
 
 

@@ -12,6 +12,7 @@ import jax
 from jaxtyping import Array
 
 from econjax.errors import traced
+from econjax.model.jaxprs import rerun
 
 _PREFIX = ":closed:"
 
@@ -36,6 +37,8 @@ def call(function: Callable[..., Any], arguments: Mapping[str, Any]) -> Any:
     if not (replacements := hidden(arguments)):
         return function(**arguments)
     named = {name: x for name, x in arguments.items() if name not in replacements}
-    closed, shapes, rest = eqx.filter_make_jaxpr(lambda: function(**named))()
-    arrays = jax.core.eval_jaxpr(closed.jaxpr, [replacements.get(_name(x), x) for x in closed.consts])
-    return eqx.combine(jax.tree.unflatten(jax.tree.structure(shapes), arrays), rest)
+
+    def run(closed: Any) -> list[Any]:
+        return jax.core.eval_jaxpr(closed.jaxpr, [replacements.get(_name(x), x) for x in closed.consts])
+
+    return rerun(run, lambda: function(**named))

@@ -1,11 +1,19 @@
-"""What a traced function's operations reveal about it."""
+"""Reading a function's traced operations, and running them in another way."""
 
 from collections.abc import Callable
 from typing import Any
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jax.extend import core
+
+
+def rerun(run: Callable[..., list[Any]], function: Callable[..., Any], /, **arguments: Any) -> Any:
+    """`function(**arguments)`, with its arrays computed by `run(its closed jaxpr, *argument arrays)`."""
+    closed, shapes, rest = eqx.filter_make_jaxpr(function)(**arguments)
+    arrays = run(closed, *jax.tree.leaves(eqx.filter(arguments, eqx.is_array)))
+    return eqx.combine(jax.tree.unflatten(jax.tree.structure(shapes), arrays), rest)
 
 
 def reads_argument(function: Callable[..., Any], *args: Any) -> list[bool]:

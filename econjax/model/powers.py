@@ -5,9 +5,9 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
-import equinox as eqx
 import jax
 
+from econjax.model.jaxprs import rerun
 from econjax.model.rules import Rule
 from econjax.numerics.utility import raised
 
@@ -16,13 +16,7 @@ def with_fast_powers(rule: Rule) -> Rule:
     """`rule`, with each real power taken by `raised`. Its result changes only by rounding."""
     if rule.alias or not rule.arguments:
         return rule
-
-    def function(**arguments: Any) -> Any:
-        traced, shapes, rest = eqx.filter_make_jaxpr(rule.function)(**arguments)
-        arrays = _run(traced, *jax.tree.leaves(eqx.filter(arguments, eqx.is_array)))
-        return eqx.combine(jax.tree.unflatten(jax.tree.structure(shapes), arrays), rest)
-
-    return dataclasses.replace(rule, function=function)
+    return dataclasses.replace(rule, function=functools.partial(rerun, _run, rule.function))
 
 
 def _run(traced: Any, *arguments: Any) -> list[Any]:

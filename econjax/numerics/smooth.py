@@ -85,7 +85,8 @@ class SmoothTable(eqx.Module):
             clear = stored(~slanted | above)
             for k in self.lesser:
                 both = stored(tamed(slopes[k], values, alive, self.axis(k).points, k)), along(k, slopes[main])
-                columns += cells.cubic(*(last(jnp.where(clear, x, 0)) for x in both))
+                slope, twist = (last(jnp.where(clear, x, 0)) for x in both)
+                columns += cells.cubic(slope, twist)
             columns.append(_ceilings(columns[3], last(slanted)))
         powers = cells.power if cells.power.size == 1 else jnp.broadcast_to(cells.power, constant.shape)
         self.powers = stored(powers.ravel())

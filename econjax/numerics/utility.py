@@ -41,42 +41,43 @@ def raised(x: Array, power: Array) -> Array:
     return _raised(x, power.astype(x.dtype))
 
 
-@jax.custom_jvp
-def _raised(x: Array, power: Array) -> Array:
+def _with_slopes(plain: _Curve, in_x: _Curve, in_power: _Curve) -> _Curve:
+    """`plain` with its two partial derivatives, of which only those that are needed are traced."""
+
+    def tangent(primals: Any, tangents: Any) -> tuple[Array, Array]:
+        pairs = zip((in_x, in_power), tangents, strict=True)
+        changes = [slope(*primals) * move for slope, move in pairs if not isinstance(move, SymbolicZero)]
+        return curve(*primals), sum(changes[1:], changes[0])
+
+    curve = jax.custom_jvp(plain)
+    curve.defjvp(tangent, symbolic_zeros=True)
+    return curve
+
+
+def _power(x: Array, power: Array) -> Array:
     rest = power - 2 * jnp.floor(power / 2)
     sign = jnp.where(rest == 0, 1, jnp.where(rest == 1, -1, jnp.nan)).astype(x.dtype)
     size = jnp.where(power == 0, 1, jnp.exp(power * logarithm(jnp.abs(x))))
     return jnp.where((x < 0) & ((x > -jnp.inf) | (rest == 1)), sign * size, size)
 
 
-def _raised_jvp(primals: Any, tangents: Any) -> tuple[Array, Array]:
-    (x, power), (dx, dp), changes = primals, tangents, []
-    result = _raised(x, power)
-    if not isinstance(dx, SymbolicZero):
-        base = x + jnp.where((power >= 0) & (power < 1), _nudge(x.dtype), 0).astype(x.dtype)
-        changes.append(power * _raised(base, power - 1) * dx)
-    if not isinstance(dp, SymbolicZero):
-        changes.append(result * logarithm(jnp.where(x == 0, 1, x)) * dp)
-    return result, sum(changes[1:], changes[0])
+def _power_slope(x: Array, power: Array) -> Array:
+    base = x + jnp.where((power >= 0) & (power < 1), _nudge(x.dtype), 0).astype(x.dtype)
+    return power * _raised(base, power - 1)
 
 
-_raised.defjvp(_raised_jvp, symbolic_zeros=True)
+_raised: _Curve = _with_slopes(
+    _power, _power_slope, lambda x, power: _raised(x, power) * logarithm(jnp.where(x == 0, 1, x))
+)
 
 
 def _antiderivative(plain: _Curve) -> _Curve:
     """Tells autodiff that the slope in x is x**(power - 1), which spares it both branches of the formula."""
-
-    def tangent(primals: Any, tangents: Any) -> tuple[Array, Array]:
-        (x, power), (dx, dp), changes = primals, tangents, []
-        if not isinstance(dx, SymbolicZero):
-            changes.append(jnp.exp((power - 1) * logarithm(x)) * dx)
-        if not isinstance(dp, SymbolicZero):
-            changes.append(jax.jvp(lambda p: plain(x, p), (power,), (jnp.ones_like(power),))[1] * dp)
-        return curve(x, power), sum(changes[1:], changes[0])
-
-    curve = jax.custom_jvp(plain)
-    curve.defjvp(tangent, symbolic_zeros=True)
-    return curve
+    return _with_slopes(
+        plain,
+        lambda x, power: jnp.exp((power - 1) * logarithm(x)),
+        lambda x, power: jax.jvp(lambda p: plain(x, p), (power,), (jnp.ones_like(power),))[1],
+    )
 
 
 @jax.jit
