@@ -129,16 +129,21 @@ def _curvatures(points: Array, alive: Array, slopes: Array, hint: Array | None) 
     falls = stored(logarithm(jnp.where(falling, left, 2) * reciprocal(jnp.where(falling, right, 1))))
     exponent = jnp.clip(falls[..., :1] / jnp.log((x[..., 2:3] - pole) / (x[..., 1:2] - pole)), 0.1, 30)
     hint = jnp.where((first > 0) & falling[..., :1], exponent, 2) if hint is None else hint
-    weight = _evidence(*lax.stop_gradient((falls, jnp.diff(x[..., 1:]), hint, exponent)))
+    # Three slopes can fit a power by chance, so a lowest node that has a value must bear the pole out.
+    nearer = (x[..., 1:2] - pole) / jnp.maximum(x[..., :1] - pole, 1e-9 * (x[..., 1:2] - pole))
+    borne_out = (first > 0) | (
+        jnp.log(slopes[..., :1] / slopes[..., 1:2]) > 0.99 * exponent * jnp.log(nearer)
+    )
+    weight = _evidence(*lax.stop_gradient((falls, jnp.diff(x[..., 1:]), hint, exponent)), borne_out)
     usable = falling[..., :1] & falling[..., 1:] & (hint > 0)
     return stored(hint + jnp.where(usable, weight, 0) * (exponent - hint))
 
 
-def _evidence(falls: Array, widths: Array, hint: Array, exponent: Array) -> Array:
+def _evidence(falls: Array, widths: Array, hint: Array, exponent: Array, pole: Array) -> Array:
     """How far to go from `hint` to `exponent`, given how much the log slope `falls` over two cells.
 
     A hint that is too low makes y convex, and would put a false pole in the first cell. One that is too
-    high makes y concave, as risk and constraints do too, so it gives way only to a pure power.
+    high makes y concave, as risk and constraints do too, so it gives way only to a pure power with a `pole`.
     """
 
     def bend(curvature: Array) -> Array:
@@ -147,5 +152,5 @@ def _evidence(falls: Array, widths: Array, hint: Array, exponent: Array) -> Arra
 
     hinted, found = bend(hint), bend(exponent)
     convex = 10 * hinted / (jnp.abs(hinted - found) + 1e-10)
-    pure = 2 - 200 * jnp.abs(found) / (jnp.abs(hinted) + 1e-10)
+    pure = jnp.where(pole, 2 - 200 * jnp.abs(found) / (jnp.abs(hinted) + 1e-10), 0)
     return jnp.clip(jnp.fmax(pure, jnp.where(exponent > hint, jnp.nan_to_num(convex), 0)), 0, 1)
