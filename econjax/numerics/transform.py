@@ -129,11 +129,12 @@ def _curvatures(points: Array, alive: Array, slopes: Array, hint: Array | None) 
     falls = stored(logarithm(jnp.where(falling, left, 2) * reciprocal(jnp.where(falling, right, 1))))
     exponent = jnp.clip(falls[..., :1] / jnp.log((x[..., 2:3] - pole) / (x[..., 1:2] - pole)), 0.1, 30)
     hint = jnp.where((first > 0) & falling[..., :1], exponent, 2) if hint is None else hint
-    # Three slopes can fit a power by chance, so a lowest node that has a value must bear the pole out.
-    nearer = (x[..., 1:2] - pole) / jnp.maximum(x[..., :1] - pole, 1e-9 * (x[..., 1:2] - pole))
-    borne_out = (first > 0) | (
-        jnp.log(slopes[..., :1] / slopes[..., 1:2]) > 0.99 * exponent * jnp.log(nearer)
-    )
+    # Three slopes can fit a power by chance, and an infinite horizon then cycles in and out of it. So a
+    # lowest node that has a value must fit too. On the pole itself, its slope need only be huge.
+    gap, width = x[..., :1] - pole, x[..., 1:2] - pole
+    expected = exponent * jnp.log(width / jnp.maximum(gap, 1e-9 * width))
+    fit = jnp.log(slopes[..., :1] / slopes[..., 1:2]) / expected
+    borne_out = (first > 0) | ((fit > 0.999) & ((fit < 1.001) | (gap < 1e-9 * width)))
     weight = _evidence(*lax.stop_gradient((falls, jnp.diff(x[..., 1:]), hint, exponent)), borne_out)
     usable = falling[..., :1] & falling[..., 1:] & (hint > 0)
     return stored(hint + jnp.where(usable, weight, 0) * (exponent - hint))
@@ -152,5 +153,5 @@ def _evidence(falls: Array, widths: Array, hint: Array, exponent: Array, pole: A
 
     hinted, found = bend(hint), bend(exponent)
     convex = 10 * hinted / (jnp.abs(hinted - found) + 1e-10)
-    pure = jnp.where(pole, 2 - 200 * jnp.abs(found) / (jnp.abs(hinted) + 1e-10), 0)
+    pure = jnp.where(pole, 2 - 200 * jnp.abs(found) / (hinted**2 + 1e-10), 0)
     return jnp.clip(jnp.fmax(pure, jnp.where(exponent > hint, jnp.nan_to_num(convex), 0)), 0, 1)

@@ -4,7 +4,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from econjax.models import income_fluctuation_discrete
+from econjax.models import aiyagari, income_fluctuation_discrete
 
 import econjax as ej
 from econjax.bellman import solving
@@ -122,6 +122,14 @@ def test_a_long_chain_of_states_with_a_discount_near_one():
     )
     expected = np.arange(700) @ 0.9999 ** np.arange(700) / (1 - 0.9999**700)
     assert ej.solve(ej.Model(stage)).evaluate("value", x=0) == pytest.approx(expected, rel=1e-9)
+
+
+def test_aiyagari_s_household_converges_at_every_interest_rate():
+    """At a few of them, the lowest slopes of one row fit a power by chance."""
+    model, params = aiyagari.household(53), aiyagari.parameters(2.5)
+    for r in np.linspace(0.02, 0.0412, 60):
+        wage = aiyagari.wage(aiyagari.capital_per_worker(r, 1, 0.36, 0.08), 1, 0.36)
+        assert ej.solve(model, params | {"r": r, "wage": wage}, max_steps=40).convergence.error < 1e-8
 
 
 @pytest.fixture(scope="module")
