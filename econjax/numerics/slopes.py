@@ -31,12 +31,17 @@ def _chords(values: Array, alive: Array, points: Array, axis: int, by: int) -> t
     return (values - shifted(values, by, axis)) * per_step, nearness
 
 
-def differences(values: Array, alive: Array, points: Array, axis: int) -> Array:
+def _parabolas(values: Array, alive: Array, points: Array, axis: int) -> Array:
     """Slopes along `axis` from a parabola through each node and its neighbours, where they are alive."""
     (below, a), (above, b) = (_chords(values, alive, points, axis, by) for by in (1, -1))
-    slopes = (a * below + b * above) * (1 / jnp.where(a + b > 0, a + b, 1))
-    for by, chord, nearness in ((1, below, a), (-1, above, b)):
-        # No parabola through the next two nodes is steeper.
+    return (a * below + b * above) * (1 / jnp.where(a + b > 0, a + b, 1))
+
+
+def differences(values: Array, alive: Array, points: Array, axis: int) -> Array:
+    """Slopes from `_parabolas`, but no steeper than one through the next two nodes on a side can be."""
+    slopes = _parabolas(values, alive, points, axis)
+    for by in (1, -1):
+        chord, nearness = _chords(values, alive, points, axis, by)
         limit = 2 * jnp.abs(chord) + jnp.abs(shifted(chord, by, axis))
         slopes = jnp.where(nearness * shifted(nearness, by, axis) > 0, held_to(slopes, limit), slopes)
     return slopes
@@ -68,7 +73,7 @@ def with_finite_slopes(table: Table, nodes: Sequence[Array]) -> Table:
         instead = lax.cond(
             (exists == alive).all(),
             lambda: jnp.zeros_like(values),
-            lambda: differences(jnp.where(alive, values, 0), alive, nodes[k], k),
+            lambda: _parabolas(jnp.where(alive, values, 0), alive, nodes[k], k),
         )
         return jnp.where(exists, slope, instead)
 
