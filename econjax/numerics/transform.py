@@ -67,16 +67,17 @@ class Transform:
         """
         chord = (shifted(values, 1) - values) * self.per_z
         left, right = shifted(slopes, 1) * self.stretch * self.per_rate, slopes * self.per_rate
+        noise = 4 * jnp.finfo(values.dtype).eps * jnp.abs(values * self.per_z)
+        rise = jnp.abs(chord) + 10 * noise
         if tame:
-            right = jnp.where(self.curved, held_to(right, steepest(chord, left)), right)
+            right = jnp.where(self.curved, held_to(right, steepest(rise, left)), right)
             # Where both slopes agree, the cubic must not pass its right end (Fritsch and Carlson, 1980).
-            other = jnp.where(left * right > 0, held_to(right, jnp.abs(chord) / 2), right)
-            left = held_to(left, steepest(chord, other))
+            other = jnp.where(left * right > 0, held_to(right, rise / 2), right)
+            left = held_to(left, steepest(rise, other))
         else:  # a slope that is given up leaves a kink, at which an infinite horizon's choices can cycle
-            left = held_to(left, 30 * steepest(chord, right))
+            left = held_to(left, 30 * steepest(rise, right))
         turn, gap = left - right, chord - right
         # A gap that is only rounding in the values would put noise into the slopes.
-        noise = 4 * jnp.finfo(values.dtype).eps * jnp.abs(values * self.per_z)
         gap = jnp.where(noise > 1e-4 * jnp.abs(right), turn / 2, gap)
         per_z = jnp.where(self.curved, self.per_z, 0)
         return [

@@ -60,6 +60,14 @@ def test_nor_does_one_just_beside_a_node(hair):
         assert along_one_grid(values, slopes).max() <= values.max()
 
 
+def test_slopes_hold_where_a_constant_has_rounded_the_values_away():
+    """So it is with (c**(1 - g) - 1) / (1 - g) in dollars."""
+    x, at = np.asarray(MONEY.points) + 1, PLACES[1][0]
+    table = SmoothTable(Table(1 - 1e-19 / x, (1e-19 / x**2,)), [MONEY], 0, jnp.asarray(2.0))
+    found = jax.jit(jax.vmap(jax.grad(lambda x: table([Coordinate(x, None)]))))(at)
+    np.testing.assert_allclose(found, 1e-19 / (at + 1) ** 2, rtol=1e-6)
+
+
 def test_a_cost_that_rises_from_an_infeasible_node_is_no_pole():
     x, at = np.asarray(MONEY.points), PLACES[1][0]
     found = along_one_grid(np.where(x > 1.1, -x, -np.inf), -np.ones_like(x))
