@@ -17,9 +17,9 @@ from econjax.model.graph import upstream
 from econjax.model.inputs import Inputs
 from econjax.model.model import Model
 from econjax.model.parameters import ByAge
+from econjax.model.plan import Plan
 from econjax.model.rules import Rule, as_rule
 from econjax.model.stage import Stage
-from econjax.numerics.processes import Lottery
 from econjax.population.initial import Initial, as_initial, check_nodes, first_stage, valid_nodes
 
 _SCALE = "consumption_equivalent_scale"
@@ -45,7 +45,7 @@ def consumption_equivalent(
         raise ModelError("`consumption_equivalent` takes two results of `ej.solve`.")
     memo = baseline.plan.memo
     if (_SCALE, consumption) not in memo:
-        memo[_SCALE, consumption] = _scaled_model(baseline.model, consumption)
+        memo[_SCALE, consumption] = _scaled_model(baseline.plan, consumption)
     draws = as_initial(baseline.plan, initial)
     gain = _equivalent(memo[_SCALE, consumption], baseline, reform, draws, as_initial(reform.plan, initial))
     if not traced(gain) and jnp.isnan(gain):
@@ -59,19 +59,21 @@ def consumption_equivalent(
     return gain
 
 
-def _scaled_model(model: Model, name: str) -> Model:
-    """`model`, with utility that sees a variable times the parameter `_SCALE`."""
-    reads: set[str] = set()
+def _scaled_model(plan: Plan, name: str) -> Model:
+    """The plan's model, with utility that sees a variable times the parameter `_SCALE`."""
+    model, reads = plan.model, set[str]()
 
     def scaled(stage: Stage, part: str) -> Any:
         if (formula := getattr(stage, part)) is None:
             return None
-        written = {**dict(model.functions), **stage.functions}
-        functions = {key: rule for key, rule in written.items() if key not in stage.variables}
+        nodes = [node for node in plan.nodes() if node.name == stage.name]
+        functions = nodes[0].functions
         graph = {key: rule.arguments for key, rule in functions.items()}
         # The gift is not paid for, so savings and all else that moves the states stay as they are.
-        laws = [as_rule(law, "a law") for law in stage.next.values() if not isinstance(law, Lottery)]
-        kept = upstream(graph, [a for law in laws for a in law.arguments]) | {name}
+        kept = {name}
+        for node in nodes:
+            laws = (source for move in node.moves for source in move.sources.values())
+            kept |= upstream(node.graph, [":ahead", ":bequest", *laws])
         rule = as_rule(formula, f"the {part}")
         behind = upstream(graph, rule.arguments, kept)
         reads.update(behind)

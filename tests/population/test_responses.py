@@ -53,15 +53,18 @@ def test_consumption_equivalent_without_homothetic_utility(model, baseline):
         ej.consumption_equivalent(baseline, reform, initial, consumption="spending")
 
 
-def test_consumption_equivalent_scales_a_stages_own_utility_and_leaves_savings_alone():
+@pytest.mark.parametrize("by_name", [False, True])
+def test_consumption_equivalent_scales_a_stages_own_utility_and_leaves_savings_alone(by_name):
     stage = ej.Stage(
         states={"cash": ej.linear_grid(0, 4, 5)},
         choices={"consumption": ej.Interval(0, "cash")},
         functions={"utility": lambda consumption: jnp.log(consumption)},
         reward=lambda utility, savings, bonus: utility + jnp.log(savings) + bonus,
-        next={"cash": "savings"},
+        next={} if by_name else {"cash": "savings"},
         method=ej.Exhaustive(2),
     )
-    model = ej.Model(stage, functions={"savings": lambda cash, consumption: cash - consumption}, ages=[0])
+    keep = ej.Stage(states={"savings": ej.linear_grid(0, 4, 5)}, next={"cash": "savings"})
+    functions = {"savings": lambda cash, consumption: cash - consumption}
+    model = ej.Model(stage, *[keep] * by_name, functions=functions, ages=[0])
     before, after = (ej.solve(model, {"bonus": bonus}) for bonus in (0.0, 0.2))
     assert ej.consumption_equivalent(before, after, {"cash": 2.0}) == pytest.approx(np.expm1(0.2), rel=1e-6)
