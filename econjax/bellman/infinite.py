@@ -67,12 +67,13 @@ def _operator(settings: Settings, parameters: Parameters, rough: bool = False) -
             return slack * (jnp.abs(entries) + jnp.where(typical > 0, typical, 1))
 
         def of(table: Table) -> Table:
-            return Table(size(table.values, 1), jax.tree.map(lambda s: size(s, _SLOPE_SLACK), table.slopes))
+            slopes, floor = jax.tree.map(lambda s: size(s, _SLOPE_SLACK), (table.slopes, table.floor))
+            return Table(size(table.values, 1), slopes, floor)
 
         return ravel_pytree(jax.tree.map(of, unflatten(x), is_leaf=lambda t: isinstance(t, Table)))[0]
 
     marked = {
-        name: tables | {"value": Table(tables["value"].values + 1, tables["value"].slopes)}
+        name: tables | {"value": dataclasses.replace(tables["value"], values=tables["value"].values + 1)}
         for name, tables in blank.items()
     }
     is_value = ravel_pytree(marked)[0] > 0

@@ -15,6 +15,7 @@ from econjax.model.inputs import Context, Inputs
 from econjax.model.layout import Layout
 from econjax.model.node import Node
 from econjax.model.plan import Plan
+from econjax.model.scope import Place
 from econjax.numerics.smooth import SmoothTable
 from econjax.numerics.tables import LinearTable, Table
 
@@ -97,19 +98,16 @@ def curvature_of(inputs: Inputs) -> Array | None:
     candidates = (
         (segment, node)
         for segment in plan.segments
-        for node in segment.nodes.values()
+        for node in segment.family()
         if node.layout.stage.value is None
         and spending_choices(node)
         and not upstream(node.graph, ["reward"]) & node.looking_ahead
     )
-    segment, node = next(candidates, (None, None))
+    segment, node = min(candidates, key=lambda found: bool(found[1].parent), default=(None, None))
     if segment is None or node is None or not plan.smooth:
         return None
     context, choice = inputs.at(segment.positions[0]), spending_choices(node)[0]
-    points = Points.product(context, node.layout.states | node.layout.finite | node.layout.tastes)
-    place = points.at(
-        tuple(jnp.int32(n - 1 if k < len(node.layout.states) else n // 2) for k, n in enumerate(points.shape))
-    )
+    place = _well_off(node, context)
 
     def reward(share: Array, live: Array | None = None) -> Array:
         shares = tuple(
@@ -133,3 +131,19 @@ def curvature_of(inputs: Inputs) -> Array | None:
         jnp.where(usable, x, default) for x, default in ((first, 1), (second, 1), (third, otherwise))
     )
     return 1 / (first / second * third / second - 1)
+
+
+def _well_off(node: Node, context: Context) -> Place:
+    """Someone at the top of every grid, with middling choices and draws."""
+    points = Points.product(context, node.layout.states | node.layout.finite | node.layout.tastes)
+    place = points.at(
+        tuple(jnp.int32(n - 1 if k < len(node.layout.states) else n // 2) for k, n in enumerate(points.shape))
+    )
+    if node.parent is None:
+        return place
+    person = Person(node.parent, context, _well_off(node.parent, context))
+    person = person.within_bounds(tuple(jnp.full(len(node.parent.layout.intervals), 0.5, context.plan.dtype)))
+    for draw in node.parent.draws:
+        person = person.drawing(draw, jnp.int32(len(person.odds(draw)) // 2))
+    handed = person.handed_to(node)
+    return Place(handed.values | place.values, handed.index | place.index)

@@ -1,5 +1,6 @@
 """One age of backward induction: every stage, from the last to the first."""
 
+import dataclasses
 import functools
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -14,6 +15,7 @@ from jaxtyping import Array, Int
 
 from econjax.bellman.choosing import choose
 from econjax.bellman.faults import fault_kinds, first_fault
+from econjax.bellman.floors import floor_axis, floors
 from econjax.bellman.kinks import meets_edges
 from econjax.bellman.loops import room_for
 from econjax.bellman.person import Pick, follow, n_options, no_pick, settle
@@ -75,7 +77,7 @@ def sweep(
         else:
             pick, fault = given[node.name].pick, given[node.name].fault
             tables, pick = _spread(devices, functools.partial(_evaluated, node), points, pick, ahead)
-        tables = _mended(node, points, tables)
+        tables = _completed(node, ahead, points, tables)
         tables["value"] = thinned(node, ahead, points, pick, tables["value"], curvature)
         solved[node.name] = Solved(tables, pick, fault)
     return solved
@@ -118,15 +120,16 @@ def sloped_states(plan: Plan, stage: str) -> list[str]:
 def blank_tables(plan: Plan, stages: tuple[str, ...], expected: float = 0) -> dict[str, dict[str, Table]]:
     """Tables with no value in them, as after the last age."""
 
-    def table(stage: str, level: float) -> Table:
-        layout, sloped = plan.layouts[stage], sloped_states(plan, stage)
+    def table(stage: str, is_value: bool) -> Table:
+        layout, sloped, axis = plan.layouts[stage], sloped_states(plan, stage), floor_axis(plan, stage)
         zeros = jnp.zeros(layout.shape, plan.dtype)
         return Table(
-            zeros + level,
+            zeros + (0 if is_value else expected),
             tuple(zeros if name in sloped else None for name in layout.states) if sloped else (),
+            zeros.max(axis, keepdims=True) if is_value and axis is not None else None,
         )
 
-    return {s: {c: table(s, 0 if c == "value" else expected) for c in plan.channels[s]} for s in stages}
+    return {s: {c: table(s, c == "value") for c in plan.channels[s]} for s in stages}
 
 
 def unsolved(plan: Plan, segment: Segment) -> dict[str, Solved]:
@@ -145,11 +148,12 @@ def unsolved(plan: Plan, segment: Segment) -> dict[str, Solved]:
 def tabulate(node: Node, context: Context, points: Points, pick: Pick) -> tuple[dict[str, Table], Pick]:
     """The values and slopes that `pick` gives, and `pick` with its derivatives."""
     tables, pick = _evaluated(node, context, points, pick)
-    return _mended(node, points, tables), pick
+    return _completed(node, context, points, tables), pick
 
 
-def _mended(node: Node, points: Points, tables: dict[str, Table]) -> dict[str, Table]:
-    nodes = [points.values[name] for name in node.layout.states]
+def _completed(node: Node, context: Context, points: Points, tables: dict[str, Table]) -> dict[str, Table]:
+    nodes, value = [points.values[name] for name in node.layout.states], tables["value"]
+    tables = tables | {"value": dataclasses.replace(value, floor=floors(node, context, points, value.values))}
     return {
         channel: with_finite_slopes(table, nodes) if table.slopes else table
         for channel, table in tables.items()

@@ -53,7 +53,7 @@ def thinned(
     values, slopes = (
         jnp.moveaxis(x, -1, main) for x in jnp.vectorize(redrawn, signature="(n),(n),(n)->(n),(n)")(*rows)
     )
-    return Table(values, (*table.slopes[:main], slopes, *table.slopes[main + 1 :]))
+    return Table(values, (*table.slopes[:main], slopes, *table.slopes[main + 1 :]), table.floor)
 
 
 def _response(node: Node, context: Context, points: Points, pick: Pick) -> tuple[Array, Array]:

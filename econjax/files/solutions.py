@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 import xarray as xr
 
+from econjax.bellman.floors import floor_axis
 from econjax.bellman.labelling import add_axis, labelled, nodes_of, over_ages
 from econjax.bellman.person import NO_CHOICE, Pick
 from econjax.bellman.refining import finer_plan
@@ -109,6 +110,8 @@ def _variables(layout: Layout, solved: Solved) -> dict[str, Any]:
     for name, table in solved.tables.items():
         slopes = zip(layout.states, table.slopes, strict=False)
         variables |= {name: table.values} | {f"{name}.slope.{s}": x for s, x in slopes if x is not None}
+        if table.floor is not None:
+            variables[f"{name}.floor"] = np.broadcast_to(table.floor, table.values.shape)
     chosen = choice_variables(layout, pick.index, tuple(peak.share for peak in pick.peaks))
     for name, peak in zip(layout.intervals, pick.peaks, strict=True):
         chosen |= {f"{name}.edge_gap": peak.gap, f"{name}.kind": peak.kind}
@@ -172,11 +175,14 @@ def read_stages(groups: Groups, plan: Plan, parameters: Parameters) -> Solution:
 
 
 def _solved(plan: Plan, stage: str, variables: dict[str, Any]) -> Solved:
-    layout, sloped = plan.layouts[stage], sloped_states(plan, stage)
+    layout, sloped, axis = plan.layouts[stage], sloped_states(plan, stage), floor_axis(plan, stage)
+    heights = variables.get("value.floor", np.zeros_like(variables["value"]))
+    floor = None if axis is None else heights.take([0], axis - len(layout.states))
     tables = {
         name: Table(
             variables[name],
             tuple(variables[f"{name}.slope.{s}"] if s in sloped else None for s in layout.states if sloped),
+            floor if name == "value" else None,
         )
         for name in plan.channels[stage]
     }

@@ -127,4 +127,4 @@ def with_finite_slopes(table: Table, nodes: Sequence[Array]) -> Table:
         )
         return jnp.where(exists, slope, instead)
 
-    return Table(table.values, tuple(mend(k, slope) for k, slope in enumerate(table.slopes)))
+    return Table(table.values, tuple(mend(k, slope) for k, slope in enumerate(table.slopes)), table.floor)

@@ -38,12 +38,14 @@ class SmoothTable(eqx.Module):
     that node; the first cell lies below the grid. They hold the cell's start, y there, the slope of y,
     the cubic for the value, and with lesser axes a cubic for the slope along each, and a ceiling. `powers`
     is one more such column, for the transform's power, or a single number if the table has one row.
-    With a `sign` of -1, all of that is in terms of minus the main axis.
+    `poles` has the point at which each row's values end. With a `sign` of -1, all of that is in terms of
+    minus the main axis.
     """
 
     axes: tuple[Axis | None, ...]
     sign: Float[Array, ""]
     powers: Float[Array, " cells"]
+    poles: Float[Array, "*rows"]
     columns: tuple[Float[Array, " cells"], ...]
     flattening: dict[int, Float[Array, "2"]]
     main: int = eqx.field(static=True)
@@ -77,7 +79,9 @@ class SmoothTable(eqx.Module):
         slopes[main] *= self.sign
         alive, values, slopes = stored(jax.tree.map(lambda x: self._facing(x, main), (alive, values, slopes)))
         points = stored(self._facing(self.sign * self.axis(main).points, 0))
-        cells = Transform(points, last(alive), last(values), last(slopes[main]), curvature, rough)
+        floor = None if table.floor is None else points[0] + last(table.floor)
+        cells = Transform(points, last(alive), last(values), last(slopes[main]), floor, curvature, rough)
+        self.poles = jnp.where(last(alive), cells.poles, -doom(values.dtype)).min(-1)
         constant, *rest = cells.cubic(last(values), last(slopes[main]), without_overshoot)
         columns = [
             cells.starts,
@@ -121,6 +125,11 @@ class SmoothTable(eqx.Module):
     @property
     def lesser(self) -> list[int]:
         return [k for k, axis in enumerate(self.axes) if axis is not None and k != self.main]
+
+    def above_pole(self, point: Sequence[Coordinate]) -> Float[Array, ""]:
+        """How much more money a point has than the least that has a value, if there is no lesser axis."""
+        row = (at.index for k, at in enumerate(point) if k != self.main)
+        return self.sign * point[self.main].value - read(self.poles, *row)
 
     def __call__(self, point: Sequence[Coordinate], sloped: bool = True) -> Float[Array, ""]:
         """The value at a point. Unless `sloped`, it has no slope along a lesser axis that it is a node of."""

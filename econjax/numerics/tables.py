@@ -46,6 +46,8 @@ class Table(eqx.Module):
 
     values: Float[Array, "*states"]
     slopes: tuple[Float[Array, "*states"] | None, ...] = ()
+    floor: Float[Array, "*rows"] | None = None
+    """With a single grid: how far from its poor end each row is known to have no value."""
 
     def expected(self, axis: int, transition: Float[Array, "today tomorrow"]) -> "Table":
         """The expectation over a Markov state, as a table on today's value of that state."""
@@ -54,7 +56,11 @@ class Table(eqx.Module):
             lambda x: mixed(transition, x, axis),
             (jnp.where(lost, 0, self.values), lost.astype(transition.dtype), self.slopes),
         )
-        return Table(jnp.where(reached > 0, -jnp.inf, values), slopes)
+        floor = self.floor
+        if floor is not None:
+            rows = jnp.where(transition > 0, jnp.moveaxis(floor, axis, -1)[..., None, :], 0)
+            floor = jnp.moveaxis(rows.max(-1), -1, axis)
+        return Table(jnp.where(reached > 0, -jnp.inf, values), slopes, floor)
 
 
 def mixed(matrix: Float[Array, "new old"], x: Array, axis: int) -> Array:

@@ -33,7 +33,14 @@ class Transform:
     """
 
     def __init__(
-        self, points: Array, alive: Array, values: Array, slopes: Array, curvature: Array | None, rough: bool
+        self,
+        points: Array,
+        alive: Array,
+        values: Array,
+        slopes: Array,
+        floor: Array | None,
+        curvature: Array | None,
+        rough: bool,
     ):
         seen: Any = lax.stop_gradient if rough else lambda x: x
         curvature = _curvatures(points, alive, seen(values), seen(slopes), curvature)
@@ -56,7 +63,14 @@ class Transform:
         # A zero just above that node is put on it, unless one more cell carries on the same line.
         bend = jnp.abs(shifted(rate_above, -1) - rate_above * shifted(ordinary, -1)) * widths
         apart = -pole > jnp.minimum(1e3 * (bend + rounding(bend.dtype)), 0.05)
-        lowest = jnp.where(alive & ~paired & plausible, jnp.where(apart, pole, 0), ordinary)
+        pole = jnp.where(apart, pole, 0)
+        if floor is not None:  # risk bends the line, whose zero then lies too low
+            within = (floor > self.starts) & (floor < points)
+            exact = jnp.where(within, self.starts - floor, 0) * reciprocal(
+                jnp.where(within, points - floor, 1)
+            )
+            pole = jnp.where(exact < pole, exact, pole)
+        lowest = jnp.where(alive & ~paired & plausible, pole, ordinary)
         self.offsets, (rate, wanted) = jnp.where(below, 1, lowest), _rates_below(points, seen(fall))
         self.rates = jnp.where(below, rate, (1 - lowest) * (1 / widths))
         # Below the grid, a square term makes up the curvature that a flattened line lacks.
@@ -66,6 +80,7 @@ class Transform:
         z = box_cox(y, self.power)
         stretch = y * reciprocal(1 + self.power * z)  # y**curvature, the ratio of dx/dz at the two ends
         self.per_z, self.per_rate, self.stretch = stored((reciprocal(z), reciprocal(self.rates), stretch))
+        self.poles = jnp.where(paired & ~below, jnp.inf, self.starts - self.offsets * self.per_rate)
 
     def cubic(self, values: Array, slopes: Array, limiter: Limiter) -> list[Array]:
         """Coefficients in z of the polynomial that meets `values` and `slopes` at both ends of a cell."""

@@ -1,0 +1,89 @@
+"""Natural borrowing limits under risk, which the models only imply, against a dense NumPy solution."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import econjax as ej
+
+INCOMES, AGES = np.array([0.5, 1.0, 1.5]), 30
+PERSISTENT = np.array([[0.7, 0.3, 0], [0.15, 0.7, 0.15], [0, 0.3, 0.7]])
+ABOVE = np.array([1.0, 2.0, 5.0])
+FUNCTIONS = {
+    "cash": lambda assets, income, rate: rate * assets + income,
+    "consumption": lambda cash, savings: cash - savings,
+}
+PREFERENCES = {"reward": lambda consumption, crra: ej.crra(consumption, crra), "discount": 0.93}
+
+
+def truth(ages, odds, rate, crra):
+    """The least cash at the first age with the middle income, and consumption at `ABOVE` more than that."""
+    gaps = np.geomspace(1e-5, 150, 1500)
+    limits, rules = np.zeros(3), [(gaps, gaps)] * 3
+    for _ in range(ages - 1):
+        limits = np.where(odds > 0, (limits - INCOMES) / rate, -np.inf).max(1)
+        saved = limits[:, None] + gaps
+        later = [np.interp(rate * saved + y, *rule) for y, rule in zip(INCOMES, rules, strict=True)]
+        marginal = np.einsum("ij,jik->ik", odds, np.maximum(later, 1e-9) ** -crra)
+        spent = (0.93 * rate * marginal) ** (-1 / crra)
+        rules = [(np.r_[lo, a + c], np.r_[0, c]) for lo, a, c in zip(limits, saved, spent, strict=True)]
+    return limits[1], np.interp(limits[1] + ABOVE, *rules[1])
+
+
+def savings():
+    return {"savings": ej.Interval(lambda age: jnp.where(age == AGES - 1, 0.0, -20.0), "cash")}
+
+
+def test_a_debt_that_must_be_paid_in_the_end_and_its_saved_solution(tmp_path):
+    stage = ej.Stage(
+        states={"income": ej.Markov(INCOMES, PERSISTENT), "debt": ej.linear_grid(-25, 20, 200)},
+        choices=savings(),
+        next={"debt": lambda savings: -savings},
+        **PREFERENCES,
+    )
+    model = ej.Model(stage, functions=FUNCTIONS | {"assets": lambda debt: -debt}, ages=range(AGES))
+    for rate, crra in (1.03, 2.0), (1.0, 5.0), (1.06, 1.0):
+        limit, expected = truth(AGES, PERSISTENT, rate, crra)
+        solution = ej.solve(model, {"rate": rate, "crra": crra})
+        at = {"age": 0, "income": 1.0, "debt": (1 - limit - np.r_[-1e-4, 1e-4, ABOVE]) / rate}
+        found = solution.evaluate("consumption", **at)
+        assert np.isnan(found[0]) and 0 < found[1] < 1e-4
+        np.testing.assert_allclose(found[2:], expected, rtol=1e-2)
+    ej.save(solution, tmp_path / "solution.nc")
+    np.testing.assert_array_equal(
+        ej.load(tmp_path / "solution.nc", model).evaluate("consumption", **at), found
+    )
+
+
+def test_income_that_is_seen_before_the_choice_in_a_stage_without_states():
+    odds = np.array([0.2, 0.6, 0.2])
+    draw = ej.Stage(
+        states={"assets": ej.linear_grid(-20, 25, 200)}, shocks={"income": ej.Shock(INCOMES, odds)}
+    )
+    spend = ej.Stage(choices=savings(), next={"assets": "savings"}, method=ej.Exhaustive(2), **PREFERENCES)
+    solution = ej.solve(
+        ej.Model(draw, spend, functions=FUNCTIONS, ages=range(AGES)), {"rate": 1.03, "crra": 5.0}
+    )
+    limit, expected = truth(AGES, np.tile(odds, (3, 1)), 1.03, 5.0)
+    found = solution.evaluate("consumption", age=0, income=1.0, assets=(limit + ABOVE - 1) / 1.03)
+    np.testing.assert_allclose(found, expected, rtol=1e-2)
+
+
+@pytest.mark.long
+def test_a_stated_limit_that_is_looser_than_the_natural_one_and_the_response_to_interest():
+    stage = ej.Stage(
+        states={"income": ej.Markov(INCOMES, PERSISTENT), "assets": ej.linear_grid(-20, 25, 200)},
+        choices={"savings": ej.Interval(-20.0, "cash")},
+        next={"assets": "savings"},
+        **PREFERENCES,
+    )
+    model, (limit, expected) = ej.Model(stage, functions=FUNCTIONS), truth(500, PERSISTENT, 1.04, 2.0)
+
+    def consumption(rate):
+        solution = ej.solve(model, {"rate": rate, "crra": 2.0})
+        return solution.evaluate("consumption", income=1.0, assets=(limit + ABOVE - 1) / 1.04)
+
+    np.testing.assert_allclose(consumption(1.04), expected, rtol=1e-2)
+    differences = (consumption(1.04 + 1e-6) - consumption(1.04 - 1e-6)) / 2e-6
+    np.testing.assert_allclose(jax.jacrev(consumption)(1.04), differences, rtol=1e-4)
