@@ -78,6 +78,11 @@ def _raise_at(
     person = Person(node, context, place, room=2**16)
     if kind == faults.NOT_A_NUMBER:
         raise ModelError(f"In {where}: {nan_culprit(person, in_words)}")
+    if kind == faults.OUT_OF_RANGE:
+        raise ModelError(
+            f"In {where}: utility is too close to the smallest or largest number that float32 can hold. Use "
+            "float64, or measure money in units that keep consumption near 1."
+        )
     if kind == faults.ASSUMPTION:
         method = method_of(node, context)[0]
         if isinstance(method, EGM) and node.layout.stage.method is None:

@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Iterator
+from typing import cast
 
 import jax.numpy as jnp
 from jax import lax
@@ -10,6 +11,7 @@ from jaxtyping import Array, Bool, Int
 from econjax.bellman.loops import room_for, total
 from econjax.bellman.person import Person, Pick
 from econjax.bellman.points import Points
+from econjax.bellman.smoothing import main_axis, spending_choices
 from econjax.kernels.indices import unravel
 from econjax.model.graph import upstream
 from econjax.model.inputs import Context
@@ -17,16 +19,18 @@ from econjax.model.node import Move, Node
 from econjax.model.scope import Place
 from econjax.model.spaces import matches
 from econjax.numerics.grids import Grid
+from econjax.numerics.peaks import penalty
+from econjax.numerics.tables import Table
 
-NONE, BAD_LANDING, ASSUMPTION, NOT_A_NUMBER = range(4)
+NONE, BAD_LANDING, ASSUMPTION, OUT_OF_RANGE, NOT_A_NUMBER = range(5)
 
 
 def fault_kinds(
-    node: Node, context: Context, points: Points, value: Array, pick: Pick, doubt: Array
+    node: Node, context: Context, points: Points, table: Table, pick: Pick, doubt: Array
 ) -> Int[Array, "..."]:
     """The kind of fault at each point."""
-    context, points, value, pick = lax.stop_gradient((context, points, value, pick))
-    kinds = jnp.where(doubt, ASSUMPTION, NONE)
+    context, points, table, pick = lax.stop_gradient((context, points, table, pick))
+    kinds, value = jnp.where(doubt, ASSUMPTION, NONE), table.values
     if any(watched(node)):
         room = room_for(points.size)
 
@@ -35,7 +39,21 @@ def fault_kinds(
             return functools.reduce(jnp.logical_or, (bad for _, _, bad, _ in found))
 
         kinds = jnp.where(~doubt & points.map(lands_badly, pick) & (value > -jnp.inf), BAD_LANDING, kinds)
+    if value.dtype == jnp.float32:
+        kinds = jnp.where(_near_range_end(node, context, table), OUT_OF_RANGE, kinds)
     return jnp.where(value < jnp.inf, kinds, NOT_A_NUMBER).astype(jnp.int8)
+
+
+def _near_range_end(node: Node, context: Context, table: Table) -> Bool[Array, "..."]:
+    """Where numbers are so small or large that a neighbour's may have become 0, or pass for infeasible."""
+    size, main = jnp.abs(table.values), main_axis(context.plan, node.layout)
+    least = 1e3 * jnp.finfo(size.dtype).tiny
+    near = (size > 0) & (size < least)
+    if main is not None and table.slopes and spending_choices(node):
+        slope = jnp.abs(cast(Array, table.slopes[main]))
+        near |= ((slope > 0) & (slope < least)) | ((size > penalty(size.dtype) / 100) & (size < jnp.inf))
+        near |= (size == 0) & ((size == 0) | (size == jnp.inf)).all() & (slope == 0).all()
+    return near
 
 
 def first_fault(kinds: Int[Array, "..."]) -> Int[Array, "2"]:

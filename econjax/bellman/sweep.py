@@ -20,7 +20,7 @@ from econjax.bellman.kinks import meets_edges
 from econjax.bellman.loops import room_for
 from econjax.bellman.person import Pick, follow, n_options, no_pick, settle
 from econjax.bellman.points import Points
-from econjax.bellman.smoothing import Tables, looking_ahead
+from econjax.bellman.smoothing import Tables, looking_ahead, main_axis
 from econjax.bellman.thinning import thinned
 from econjax.kernels.backends import Backend
 from econjax.kernels.compiling import stored
@@ -30,7 +30,7 @@ from econjax.model.plan import Plan, Segment
 from econjax.model.scope import Place
 from econjax.numerics.devices import Devices, keep_split, split_over
 from econjax.numerics.selecting import either
-from econjax.numerics.slopes import with_finite_slopes
+from econjax.numerics.slopes import with_finite_slopes, with_steep_start
 from econjax.numerics.tables import Table
 
 _SEARCHED = "econjax_search"
@@ -88,7 +88,7 @@ def _searched(
 ) -> tuple[dict[str, Table], Pick, Array]:
     pick, doubt = choose(node, context, points, backend, held)
     tables, pick = _evaluated(node, context, points, checkpoint_name(pick, _SEARCHED))
-    return tables, pick, fault_kinds(node, context, points, tables["value"].values, pick, doubt)
+    return tables, pick, fault_kinds(node, context, points, tables["value"], pick, doubt)
 
 
 def _spread(
@@ -152,12 +152,18 @@ def tabulate(node: Node, context: Context, points: Points, pick: Pick) -> tuple[
 
 
 def _completed(node: Node, context: Context, points: Points, tables: dict[str, Table]) -> dict[str, Table]:
-    nodes, value = [points.values[name] for name in node.layout.states], tables["value"]
-    tables = tables | {"value": dataclasses.replace(value, floor=floors(node, context, points, value.values))}
-    return {
-        channel: with_finite_slopes(table, nodes) if table.slopes else table
-        for channel, table in tables.items()
-    }
+    """`tables` with slopes that a spline can take, and the value's floor."""
+    nodes, main = [points.values[name] for name in node.layout.states], main_axis(context.plan, node.layout)
+
+    def completed(channel: str, table: Table) -> Table:
+        if main is None or not table.slopes:
+            return table
+        if channel != "value":
+            return with_finite_slopes(with_steep_start(table, nodes[main], main), nodes)
+        floor = floors(node, context, points, table.values)
+        return dataclasses.replace(with_finite_slopes(table, nodes), floor=floor)
+
+    return {channel: completed(channel, table) for channel, table in tables.items()}
 
 
 def _evaluated(node: Node, context: Context, points: Points, pick: Pick) -> tuple[dict[str, Table], Pick]:

@@ -5,6 +5,7 @@ and every choice would head for that false peak.
 """
 
 from collections.abc import Callable, Sequence
+from typing import cast
 
 import jax.numpy as jnp
 from jax import lax
@@ -127,4 +128,21 @@ def with_finite_slopes(table: Table, nodes: Sequence[Array]) -> Table:
         )
         return jnp.where(exists, slope, instead)
 
-    return Table(table.values, tuple(mend(k, slope) for k, slope in enumerate(table.slopes)), table.floor)
+    return Table(table.values, tuple(mend(k, slope) for k, slope in enumerate(table.slopes)))
+
+
+def with_steep_start(table: Table, points: Array, axis: int) -> Table:
+    """`table` with a huge first slope along `axis`, in rows that rise from 0 as a power below 1.
+
+    That slope is infinite, and what the chain rule makes of it, from several powers of zero, is arbitrary.
+    """
+    if len(points) < 3:
+        return table
+    values, slopes = (jnp.moveaxis(cast(Array, x), axis, -1) for x in (table.values, table.slopes[axis]))
+    rises, steepness, gaps = lax.stop_gradient((values[..., 1:3], slopes[..., 1:3], points[1:3] - points[0]))
+    powers = steepness * gaps / rises
+    power = powers[..., 0]
+    pure = (values[..., 0] == 0) & (jnp.abs(powers[..., 1] - power) < 1e-4) & (power > 0) & (power < 0.99)
+    first = jnp.where(pure, steepness[..., 0] * 1e20 ** (1 - power), slopes[..., 0])
+    mended = jnp.moveaxis(slopes.at[..., 0].set(first), -1, axis)
+    return Table(table.values, (*table.slopes[:axis], mended, *table.slopes[axis + 1 :]))

@@ -352,8 +352,9 @@ def test_taste_shocks_are_stable_as_their_scale_vanishes():
 
 
 def test_epstein_zin():
-    def recursive(consumption, expected_powered, beta, rho, gamma):
-        return ((1 - beta) * consumption**rho + beta * expected_powered ** (rho / (1 - gamma))) ** (1 / rho)
+    def recursive(consumption, expected_powered, beta, rho, gamma, age):
+        later = (age < 4) * jnp.where(age < 4, expected_powered, 1) ** (rho / (1 - gamma))
+        return ((1 - beta) * consumption**rho + beta * later) ** (1 / rho)
 
     returns = ej.Shock([0.8, 1.4], [0.5, 0.5])
     stage = ej.Stage(
@@ -366,8 +367,8 @@ def test_epstein_zin():
         method=ej.Exhaustive(8),
     )
     model = ej.Model(stage, functions={"powered": lambda value, gamma: value ** (1 - gamma)}, ages=range(5))
-    beta, rho, cash = 0.9, -1.0, np.array([0.1, 3.0])
-    for lowest, gamma in itertools.product((0, 0.1), (5.0, 25.0)):
+    beta, cash = 0.9, np.array([0.1, 3.0, 30.0])
+    for lowest, gamma, rho in itertools.product((0, 0.1), (0.2, 0.5, 5.0, 25.0), (-1.0, 0.5)):
         certain = np.mean(np.array([0.8, 1.4]) ** (1 - gamma)) ** (1 / (1 - gamma))
         slope = (1 - beta) ** (1 / rho)  # the value is `slope * cash`
         for _ in range(4):

@@ -149,3 +149,18 @@ def test_a_wiggle_in_the_future_that_passes_for_a_jump_does_not_make_people_spen
     changes |= {"bequest_weight": 1465.266, "bequest_shift": 336.944, "pension": 6.247}
     solution = ej.solve(medical_expenses.build(ages, 40, 3), medical_expenses.parameters(ages, 3) | changes)
     assert (np.diff(solution.history[0]["consume"].tables["value"].values) > 0).all()
+
+
+def test_float32_refuses_utility_that_it_cannot_hold():
+    stage = ej.Stage(
+        states={"cash": lambda unit, least: ej.linear_grid(least * unit, 10 * unit, 40)},
+        choices={"consumption": ej.Interval(0, "cash")},
+        reward=lambda consumption, crra: ej.crra(consumption, crra),
+        next={"cash": lambda cash, consumption, unit, least: cash - consumption + least * unit},
+    )
+    model = ej.Model(stage, ages=range(2))
+    solution = ej.solve(model, {"unit": 1e4, "least": 0.0, "crra": 4.0}, dtype=jnp.float32)
+    assert solution.evaluate("consumption", age=0, cash=8e4) == pytest.approx(4e4, rel=1e-4)
+    for unit, least, crra in (1e4, 0.0, 9.0), (1e4, 1.0, 12.0), (0.01, 0.0, 10.0):
+        with pytest.raises(ej.ModelError, match="float32 can hold"):
+            ej.solve(model, {"unit": unit, "least": least, "crra": crra}, dtype=jnp.float32)
