@@ -105,10 +105,11 @@ def _after_draws(person: Person, draws: list[Draw], in_words: Wording) -> str | 
     if lives and move.crosses and jnp.isnan(person.survival()):
         return f"`survival` is {float(person[':survival']):.6g}, which is not a probability."
     if move.crosses and not (lives and person.survival() == 1) and jnp.isnan(person.bequest()):
-        landing = in_words({name: person[f"next_{name}"] for name in node.bequest_reads & node.next_states})
+        left = {name: person[name] for name in node.bequest_reads & {*node.primitives, *node.decided}}
+        left |= {name: person[f"next_{name}"] for name in node.bequest_reads & node.next_states}
         return (
-            f"{node.model.bequest.label} is NaN or plus infinity, given {landing}. Rule that case out with "
-            "`feasible`, or change the function."
+            f"{node.model.bequest.label} is NaN or plus infinity, given {in_words(left)}. Rule that case "
+            "out with `feasible`, or change the function."
         )
     if move.child:
         following = Person(move.child, person.context, person.handed_to(move.child), room=person.room)

@@ -23,7 +23,7 @@ from econjax.model.node import Draw, Move, Node
 from econjax.model.plan import Plan
 from econjax.model.scope import Place
 from econjax.model.spaces import Space
-from econjax.numerics.tables import doom, doomed
+from econjax.numerics.tables import doom, doomed, rounding
 
 _Moved = Callable[[Array], Person]
 """One person, as a function of how much more money they start with."""
@@ -66,8 +66,9 @@ def floors(node: Node, context: Context, points: Points, values: Array) -> Float
             index = {key: position for key, position in place.index.items() if key != name}
             return Person(node, context, Place(place.values | {name: money}, index), lowest > 0)
 
-        spare = _when_careful(person, jnp.zeros_like(lowest))
-        return jnp.where((spare > 0) & (spare < lowest), lowest - spare, 0)
+        # Where utility is finite at no consumption, a node may lie on the floor itself.
+        spare, hair = _when_careful(person, jnp.zeros_like(lowest)), lowest * rounding(lowest.dtype)
+        return jnp.where((spare > -hair) & (spare < lowest), lowest - jnp.maximum(spare, hair), 0)
 
     rows = points.along([k for k in range(values.ndim) if k != axis])
     found = lax.cond(

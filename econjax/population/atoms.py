@@ -19,7 +19,7 @@ from econjax.model.graph import upstream
 from econjax.model.inputs import Context
 from econjax.model.node import Node
 from econjax.model.scope import Place
-from econjax.population.forward import Masses, passable
+from econjax.population.forward import Masses, over_nodes
 from econjax.population.outcomes import each_choice, each_draw, enter_child
 from econjax.population.queries import Query, unmeasurable, witnesses
 from econjax.population.statistics import Sample
@@ -39,7 +39,6 @@ def _stage_atoms(
     """
     path, plan = lineage(node), context.plan
     points = Points.product(context, path[0].layout.states)
-    pick, alive = passable(plan, path[0], solved.pick, solved.tables["value"].values)
     reads = upstream(node.graph, [name for query in queries for name in query.variables(plan)], {"value"})
 
     def measure(person: Person, weight: Array) -> tuple[list[Array], Array]:
@@ -77,7 +76,8 @@ def _stage_atoms(
     prepared = {
         name: x for query in queries for name, x in query.prepared(node, context, points, None).items()
     }
-    return jax.tree.map(lambda x: x.reshape(points.size, -1), points.map(at, pick, alive, prepared))
+    found = over_nodes(path[0], context, solved, at, prepared)
+    return jax.tree.map(lambda x: x.reshape(points.size, -1), found)
 
 
 def cohort_atoms(

@@ -209,12 +209,7 @@ def passages_at(replay: Replay, segment: int, position: Any) -> dict[str, Passag
     """How every stage moves people at one age."""
     solved = replay.solved(segment, position)
     return {
-        name: passage(
-            node,
-            replay.context(segment, position, node),
-            solved[name].pick,
-            solved[name].tables["value"].values,
-        )
+        name: passage(node, replay.context(segment, position, node), solved[name])
         for name, node in replay.plan.segments[segment].nodes.items()
     }
 

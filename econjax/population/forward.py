@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import equinox as eqx
@@ -13,15 +13,16 @@ from jaxtyping import Array, Float, Int
 from econjax.bellman.person import Person, Pick
 from econjax.bellman.points import Points
 from econjax.bellman.smoothing import axes_of, main_axis
+from econjax.bellman.sweep import Solved
 from econjax.kernels.axes import Axis
 from econjax.kernels.compiling import stored
 from econjax.kernels.indices import strides
 from econjax.model.inputs import Context
 from econjax.model.node import Move, Node
-from econjax.model.plan import Plan, Segment
+from econjax.model.plan import Segment
 from econjax.model.scope import Place
 from econjax.numerics.selecting import either
-from econjax.numerics.tables import Coordinate, locate, mixed, shifted
+from econjax.numerics.tables import Coordinate, locate, mixed, rounding, shifted
 from econjax.population.outcomes import each_choice, each_draw, enter_child
 from econjax.population.strays import Stray, at_last_point, off_the_grid
 
@@ -82,28 +83,39 @@ def corners(
     ]
 
 
-def passable(plan: Plan, node: Node, pick: Pick, value: Array) -> tuple[Pick, Array]:
-    """`pick` with a policy on each node beside a pole, and which nodes have one.
+def over_nodes(
+    node: Node, context: Context, solved: Solved, function: Callable[..., Any], *arrays: Any
+) -> Any:
+    """`function(place, pick, alive, *entries)` for the people on each node of a stage.
 
     Someone with a little cash has a finite value, yet part of their mass falls on the node at zero,
-    whose value is -inf. That node takes its neighbour's choices, which is the limit of the policy.
+    whose value is -inf. That node takes its neighbour's choices, which is the limit of the policy. Behind
+    a floor inside the grid no choice could go on, so there people count as being on the neighbour.
     """
-    alive, axis = value > -jnp.inf, main_axis(plan, node.layout)
+    points, table = Points.product(context, node.layout.states), solved.tables["value"]
+    alive, axis = table.values > -jnp.inf, main_axis(context.plan, node.layout)
     if axis is None:
-        return pick, alive
-    own = pick, alive
-    return stored(either(alive, own, jax.tree.map(lambda x: shifted(x, -1, axis), own)))
+        return points.map(function, solved.pick, alive, *arrays)
+
+    def mended(kept: Array, own: Any) -> Any:
+        above, below = (jax.tree.map(lambda x, by=by: shifted(x, by, axis), own) for by in (-1, 1))
+        return either(kept, own, either(shifted(alive, -1, axis), above, below))
+
+    results = points.map(function, *stored(mended(alive, (solved.pick, alive))), *arrays)
+    if table.floor is None:
+        return results
+    width = jnp.ptp(points.values[list(node.layout.states)[axis]])
+    return mended(alive | (table.floor < width * rounding(width.dtype) ** 0.75), results)
 
 
-def passage(node: Node, context: Context, pick: Pick, value: Array) -> Passage:
-    """How a stage moves people, given its policy and its value."""
-    points, dtype = Points.product(context, node.layout.states), context.plan.dtype
-    pick, alive = passable(context.plan, node, pick, value)
+def passage(node: Node, context: Context, solved: Solved) -> Passage:
+    """How a solved stage moves people."""
+    size, dtype = math.prod(node.layout.shape), context.plan.dtype
 
-    def at(place: Place, pick: Pick, alive: Array) -> tuple[dict[str, Any], dict[Any, Array]]:
-        return _leaving(Person(node, context, place, alive), pick, alive.astype(dtype))
+    def at(place: Place, pick: Pick, alive: Array) -> tuple[Array, dict[str, Any], dict[Any, Array]]:
+        return alive, *_leaving(Person(node, context, place, alive), pick, alive.astype(dtype))
 
-    reached, strayed = points.map(at, pick, alive)
+    alive, reached, strayed = over_nodes(node, context, solved, at)
     flows = []
     for move in (move for member in node.family() for move in member.moves if move.key in reached):
         assert move.target is not None
@@ -113,11 +125,11 @@ def passage(node: Node, context: Context, pick: Pick, value: Array) -> Passage:
         }
         chains = {axis: chain / chain.sum(1, keepdims=True) for axis, chain in chains.items()}
         stacked = [stored(jnp.stack(stored(x))) for x in zip(*reached[move.key], strict=True)]
-        targets, weights = (x.reshape(len(x), points.size, -1) for x in stacked)
+        targets, weights = (x.reshape(len(x), size, -1) for x in stacked)
         flows.append(Flow(move, targets, weights, chains))
     strays = {Stray(node.name, "stuck", ""): (~alive).ravel().astype(dtype)}
     for (_, stray), share in strayed.items():
-        strays[stray] = strays.get(stray, 0) + share.reshape(points.size, -1).sum(1)
+        strays[stray] = strays.get(stray, 0) + share.reshape(size, -1).sum(1)
     return Passage(flows, jax.lax.stop_gradient(strays))
 
 

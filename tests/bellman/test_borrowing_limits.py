@@ -35,7 +35,7 @@ def savings():
     return {"savings": ej.Interval(lambda age: jnp.where(age == AGES - 1, 0.0, -20.0), "cash")}
 
 
-def test_a_debt_that_must_be_paid_in_the_end_and_its_saved_solution(tmp_path):
+def test_a_debt_that_must_be_paid_in_the_end(tmp_path):
     stage = ej.Stage(
         states={"income": ej.Markov(INCOMES, PERSISTENT), "debt": ej.linear_grid(-25, 20, 200)},
         choices=savings(),
@@ -50,6 +50,10 @@ def test_a_debt_that_must_be_paid_in_the_end_and_its_saved_solution(tmp_path):
         found = solution.evaluate("consumption", **at)
         assert np.isnan(found[0]) and 0 < found[1] < 1e-4
         np.testing.assert_allclose(found[2:], expected, rtol=1e-2)
+    people = ej.distribution(solution, {"income": 1.0, "debt": at["debt"][3]})
+    assert people.mean("consumption") @ rate ** -np.arange(AGES) == pytest.approx(
+        (rate ** -np.arange(AGES)).sum() - rate * at["debt"][3], rel=1e-3
+    )
     ej.save(solution, tmp_path / "solution.nc")
     np.testing.assert_array_equal(
         ej.load(tmp_path / "solution.nc", model).evaluate("consumption", **at), found

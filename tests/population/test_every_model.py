@@ -217,9 +217,8 @@ def test_forward_is_the_transpose_of_backward(solved):
     def both_ways(replay, k, node):
         position = replay.plan.segments[k].positions[0]
         context, stage = replay.context(k, position, node), replay.solved(k, position)[node.name]
-        value = stage.tables["value"].values
-        mass = rng.random(node.layout.shape) * (value > -jnp.inf)
-        flows = passage(node, context, stage.pick, value).flows
+        mass = rng.random(node.layout.shape) * (stage.tables["value"].values > -jnp.inf)
+        flows = passage(node, context, stage).flows
         tables = {flow.move.key: jnp.asarray(rng.random(flow.move.target.shape)) for flow in flows}
         backward = Points.product(context, node.layout.states).map(
             lambda place, pick: expected(
