@@ -56,11 +56,13 @@ def floors(node: Node, context: Context, points: Points, values: Array) -> Float
     if axis is None:
         return None
     name, dead = list(node.layout.states)[axis], jnp.moveaxis(doomed(values), axis, -1)
-    grid, debt = points.values[name], dead[..., -1] & ~dead[..., 0]
-    heights = jnp.where(debt[..., None], grid[-1] - grid[::-1], grid - grid[0])
-    lowest = jnp.where(jnp.where(debt[..., None], dead[..., ::-1], dead), heights[..., -1:], heights).min(-1)
+    grid, rows = points.values[name], points.along([k for k in range(values.ndim) if k != axis])
 
-    def floor(place: Place, lowest: Array, debt: Array) -> Array:
+    def floor(place: Place, dead: Array) -> Array:
+        debt = dead[-1] & ~dead[0]
+        heights = jnp.where(debt, grid[-1] - grid, grid - grid[0])
+        lowest = jnp.where(dead, grid[-1] - grid[0], heights).min()
+
         def person(more: Array) -> Person:
             money = jnp.where(debt, grid[-1] - (lowest + more), grid[0] + (lowest + more))
             index = {key: position for key, position in place.index.items() if key != name}
@@ -70,10 +72,7 @@ def floors(node: Node, context: Context, points: Points, values: Array) -> Float
         spare, hair = _when_careful(person, jnp.zeros_like(lowest)), lowest * rounding(lowest.dtype)
         return jnp.where((spare > -hair) & (spare < lowest), lowest - jnp.maximum(spare, hair), 0)
 
-    rows = points.along([k for k in range(values.ndim) if k != axis])
-    found = lax.cond(
-        (lowest > 0).any(), lambda: rows.map(floor, lowest, debt), lambda: jnp.zeros_like(lowest)
-    )
+    found = lax.cond(dead.any(), lambda: rows.map(floor, dead), lambda: jnp.zeros(rows.shape, grid.dtype))
     return jnp.expand_dims(found, axis)
 
 

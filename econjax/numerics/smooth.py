@@ -38,14 +38,12 @@ class SmoothTable(eqx.Module):
     that node; the first cell lies below the grid. They hold the cell's start, y there, the slope of y,
     the cubic for the value, and with lesser axes a cubic for the slope along each, and a ceiling. `powers`
     is one more such column, for the transform's power, or a single number if the table has one row.
-    `poles` has the point at which each row's values end. With a `sign` of -1, all of that is in terms of
-    minus the main axis.
+    With a `sign` of -1, all of that is in terms of minus the main axis.
     """
 
     axes: tuple[Axis | None, ...]
     sign: Float[Array, ""]
     powers: Float[Array, " cells"]
-    poles: Float[Array, "*rows"]
     columns: tuple[Float[Array, " cells"], ...]
     flattening: dict[int, Float[Array, "2"]]
     main: int = eqx.field(static=True)
@@ -81,7 +79,6 @@ class SmoothTable(eqx.Module):
         points = stored(self._facing(self.sign * self.axis(main).points, 0))
         floor = None if table.floor is None else points[0] + last(table.floor)
         cells = Transform(points, last(alive), last(values), last(slopes[main]), floor, curvature, rough)
-        self.poles = jnp.where(last(alive), cells.poles, -doom(values.dtype)).min(-1)
         constant, *rest = cells.cubic(last(values), last(slopes[main]), without_overshoot)
         columns = [
             cells.starts,
@@ -128,8 +125,14 @@ class SmoothTable(eqx.Module):
 
     def above_pole(self, point: Sequence[Coordinate]) -> Float[Array, ""]:
         """How much more money a point has than the least that has a value, if there is no lesser axis."""
-        row = (at.index for k, at in enumerate(point) if k != self.main)
-        return self.sign * point[self.main].value - read(self.poles, *row)
+        n, x = len(self.axis(self.main).points), self.sign * point[self.main].value
+        start, offset, rate, value = (column.reshape(-1, n) for column in self.columns[:4])
+        first = ~doomed(value) & (doomed(shifted(value, 1)) | (jnp.arange(n) == 0))
+        poles = jnp.where(first, start - offset * reciprocal(rate), -doom(x.dtype)).min(-1)
+        others = (
+            cast(Array, at.index) * (self.strides[k] // n) for k, at in enumerate(point) if k != self.main
+        )
+        return x - read(poles, sum(others))
 
     def __call__(self, point: Sequence[Coordinate], sloped: bool = True) -> Float[Array, ""]:
         """The value at a point. Unless `sloped`, it has no slope along a lesser axis that it is a node of."""

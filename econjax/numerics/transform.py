@@ -80,7 +80,6 @@ class Transform:
         z = box_cox(y, self.power)
         stretch = y * reciprocal(1 + self.power * z)  # y**curvature, the ratio of dx/dz at the two ends
         self.per_z, self.per_rate, self.stretch = stored((reciprocal(z), reciprocal(self.rates), stretch))
-        self.poles = jnp.where(paired & ~below, jnp.inf, self.starts - self.offsets * self.per_rate)
 
     def cubic(self, values: Array, slopes: Array, limiter: Limiter) -> list[Array]:
         """Coefficients in z of the polynomial that meets `values` and `slopes` at both ends of a cell."""
