@@ -10,7 +10,6 @@ from collections.abc import Callable, Sequence
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import lax
 from jaxtyping import Array, Float
 
 from econjax.bellman.loops import search_here
@@ -72,8 +71,7 @@ def floors(node: Node, context: Context, points: Points, values: Array) -> Float
         spare, hair = _when_careful(person, jnp.zeros_like(lowest)), lowest * rounding(lowest.dtype)
         return jnp.where((spare > -hair) & (spare < lowest), lowest - jnp.maximum(spare, hair), 0)
 
-    found = lax.cond(dead.any(), lambda: rows.map(floor, dead), lambda: jnp.zeros(rows.shape, grid.dtype))
-    return jnp.expand_dims(found, axis)
+    return jnp.expand_dims(rows.map(floor, dead), axis)
 
 
 def _when_careful(person: _Moved, zero: Array) -> Array:

@@ -14,7 +14,7 @@ from econjax.bellman.person import Person, Pick
 from econjax.bellman.points import Points
 from econjax.bellman.smoothing import axes_of, main_axis
 from econjax.bellman.sweep import Solved
-from econjax.kernels.axes import Axis
+from econjax.kernels.axes import Axis, read
 from econjax.kernels.compiling import stored
 from econjax.kernels.indices import strides
 from econjax.model.inputs import Context
@@ -101,11 +101,17 @@ def over_nodes(
         above, below = (jax.tree.map(lambda x, by=by: shifted(x, by, axis), own) for by in (-1, 1))
         return either(kept, own, either(shifted(alive, -1, axis), above, below))
 
-    results = points.map(function, *stored(mended(alive, (solved.pick, alive))), *arrays)
+    policy, name = stored(mended(alive, (solved.pick, alive))), list(node.layout.states)[axis]
     if table.floor is None:
-        return results
-    width = jnp.ptp(points.values[list(node.layout.states)[axis]])
-    return mended(alive | (table.floor < width * rounding(width.dtype) ** 0.75), results)
+        return points.map(function, *policy, *arrays)
+
+    def moved(place: Place, position: Array, *entries: Any) -> Any:
+        money = read(points.values[name], position)
+        return function(Place(place.values | {name: money}, place.index | {name: position}), *entries)
+
+    stays = alive | (table.floor < jnp.ptp(points.values[name]) * rounding(table.floor.dtype) ** 0.75)
+    positions, arrays = mended(stays, (jax.lax.broadcasted_iota(jnp.int32, alive.shape, axis), arrays))
+    return points.map(moved, stored(positions), *policy, *arrays)
 
 
 def passage(node: Node, context: Context, solved: Solved) -> Passage:
