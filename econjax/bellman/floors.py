@@ -29,9 +29,9 @@ _Moved = Callable[[Array], Person]
 
 
 def floor_axis(plan: Plan, stage: str) -> int | None:
-    """The axis along which a stage's floor is worked out: its only grid, in a model that may allow debt.
+    """The axis along which a stage's floor is worked out: its only grid, in a model with risk and perhaps debt.
 
-    Other models are spared the code, which takes a fifth longer to compile.
+    Without risk the slopes show the pole exactly. Without debt, the code is not worth a fifth more compiling.
     """
     if "floors" not in plan.memo:
         grids = {
@@ -39,7 +39,9 @@ def floor_axis(plan: Plan, stage: str) -> int | None:
             for name, layout in plan.layouts.items()
         }
         single = {name: found[0] for name, found in grids.items() if len(found) == 1}
-        wanted = plan.smooth and plan.continuous and any(_may_be_negative(s) for _, s in single.values())
+        risky = any(node.draws or any(move.mixed for move in node.moves) for node in plan.nodes())
+        debts = any(_may_be_negative(space) for _, space in single.values())
+        wanted = plan.smooth and plan.continuous and risky and debts
         plan.memo["floors"] = {name: axis for name, (axis, _) in single.items() if wanted}
     return plan.memo["floors"].get(stage)
 
