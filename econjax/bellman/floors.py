@@ -29,7 +29,7 @@ _Moved = Callable[[Array], Person]
 
 
 def floor_axis(plan: Plan, stage: str) -> int | None:
-    """The axis along which a stage's floor is worked out: its only grid, in a model with risk and perhaps debt.
+    """The axis of a stage's floor: its only grid, in a model that has risk and may allow debt.
 
     Without risk the slopes show the pole exactly. Without debt, the code is not worth a fifth more compiling.
     """
