@@ -105,7 +105,8 @@ def _after_draws(person: Person, draws: list[Draw], in_words: Wording) -> str | 
     if lives and move.crosses and jnp.isnan(person.survival()):
         return f"`survival` is {float(person[':survival']):.6g}, which is not a probability."
     if move.crosses and not (lives and person.survival() == 1) and jnp.isnan(person.bequest()):
-        left = {name: person[name] for name in node.bequest_reads & {*node.primitives, *node.decided}}
+        chosen = node.bequest_reads & {*node.primitives, *node.decided}
+        left = {name: person[name] for name in chosen if not np.ndim(person[name])}
         left |= {name: person[f"next_{name}"] for name in node.bequest_reads & node.next_states}
         return (
             f"{node.model.bequest.label} is NaN or plus infinity, given {in_words(left)}. Rule that case "
