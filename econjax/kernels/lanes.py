@@ -189,7 +189,7 @@ def maximise(program: Program, interpret: bool) -> Best:
     value, index = _launch(program, on_block, [dtype, np.int32], parts, interpret)
     if parts == 1:
         return value[0], index[0]
-    value, index = tiles.best_along(value, jnp.maximum(index, 0), [0])
+    value, index = tiles.best_along((value, jnp.maximum(index, 0)), 0)
     return value, jnp.where(value == -np.inf, -1, index)
 
 

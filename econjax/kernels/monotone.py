@@ -136,8 +136,9 @@ class _Lines:
         pieces = jnp.where(needed, lax.div(high - low, np.int32(length)) + 1, 0).ravel()
         ends = jnp.cumsum(pieces, dtype=int)
         origin, high = low.ravel() - (ends - pieces) * length, high.ravel()
-        # One batch holds all pieces, unless windows overlap around anchors that have no answer.
-        batch = self.count * (per_line + (self.m - 1) // length)
+        # On a GPU one batch holds all pieces, unless windows overlap around anchors that have no answer.
+        # A CPU's holds what all passes but the last need, as it would pay for every spare piece.
+        batch = self.count * (per_line + (per_line // fan + 1 if on_cpu() else (self.m - 1) // length))
 
         def search_batch(carry: tuple[Array, Best]) -> tuple[Array, Best]:
             start, best = carry

@@ -16,6 +16,7 @@ from jax import lax
 from jaxtyping import Array
 
 from econjax.kernels import graph
+from econjax.kernels.axes import read
 from econjax.kernels.backends import on_cpu
 from econjax.kernels.compiling import stored
 from econjax.kernels.graph import Node, Program, Values
@@ -23,13 +24,13 @@ from econjax.kernels.indices import repeat, strides
 
 Best = tuple[Array, Array]
 
-_CHOICES_IN_TILE, _LONG = 16, 32
+_CHOICES_IN_TILE, _UNROLLED, _LONG = 16, 20, 32
 _GATHER = lax.GatherDimensionNumbers(offset_dims=(), collapsed_slice_dims=(0,), start_index_map=(0,))
 
 
 def _budget(program: Program) -> int:
     """The most evaluations in a tile: what fits a CPU's cache, or what keeps a GPU busy."""
-    cpu = 2**17 if program.choices else 2**16
+    cpu = 2**18 if program.choices else 2**16
     return max((cpu if on_cpu() else 2**25) // program.bulk, 1)
 
 
@@ -102,17 +103,21 @@ def better(a: Best, b: Best) -> Best:
     return lax.select(second, b[0], a[0]), lax.select(second, b[1], a[1])
 
 
-def best_along(value: Array, index: Array, axes: Sequence[int]) -> Best:
-    """The best (value, index) along `axes`."""
-    if not on_cpu():
-        return lax.reduce((value, index), (value.dtype.type(-np.inf), np.int32(-1)), better, axes)
-    # A CPU vectorises neither a joint reduction nor what is fused into one. Its plain maximum may
-    # drop a NaN, so a NaN's index is made negative and found by the minimum.
-    value, axes, limits = lax.optimization_barrier(value), tuple(axes), np.iinfo(np.int32)
-    highest = value.max(axes)
-    beaten = value < jnp.expand_dims(highest, axes)
-    first = jnp.where(value != value, index + limits.min, jnp.where(beaten, limits.max, index)).min(axes)
-    return jnp.where(first < 0, np.nan, highest), first & limits.max
+def best_along(found: Best, axis: int) -> Best:
+    """The best (value, index) along an axis."""
+    return lax.reduce(found, (found[0].dtype.type(-np.inf), np.int32(-1)), better, [axis])
+
+
+def _best_in_groups(value: Array, index: Array) -> Best:
+    """The best along the second of three axes. A CPU vectorises only a reduction that it can unroll."""
+    before, n, after = value.shape
+    if n <= _UNROLLED or not on_cpu():
+        return best_along((value, index), 1)
+    groups = -(-n // _UNROLLED)
+    even = n - n % groups
+    value_of, index_of = (x[:, :even].reshape(before, -1, groups * after) for x in (value, index))
+    best = _best_in_groups(*(x.reshape(before, groups, after) for x in best_along((value_of, index_of), 1)))
+    return best if even == n else better(best, _best_in_groups(value[:, even:], index[:, even:]))
 
 
 def nothing(devices: Array, dtype: Any, shape: Sequence[int]) -> Best:
@@ -185,7 +190,7 @@ def maximise(program: Program) -> Best:
     machine = Arrays([root], states | choices if few else choices | states, program.devices)
     if on_cpu():  # with AVX2, a loop that both finds cells and reads them is a fifth slower than two
         machine.stored.update(x for x in graph.ancestry([root]) if graph.truncates(x) and x.indices)
-    axes = [k for k, index in enumerate(machine.extents) if index in choices]
+    rows = (math.prod(states.values()) if few else 1, math.prod(choices.values()), -1)
     steps = strides(graph.sizes(program.choices))
 
     def on_tile(known: Values) -> Best:
@@ -195,8 +200,11 @@ def maximise(program: Program) -> Best:
             flat = functools.reduce(
                 jnp.add, [spans[i] * s for i, s in zip(program.choices, steps, strict=True)]
             )
-            flat = machine.fill(jnp.where(program.devices, flat, flat))
-            return better(best, best_along(value, flat, axes))
+            value = stored(value).reshape(rows)
+            places = lax.broadcasted_iota(np.int32, value.shape, 1)
+            value, place = _best_in_groups(value, jnp.where(program.devices, places, places))
+            index = read(stored(flat.ravel()), jnp.maximum(place, 0))
+            return better(best, (value.reshape(best[0].shape), index.reshape(best[0].shape)))
 
         return _sweep(choices, step, nothing(program.devices, dtype, tuple(states.values())))
 
