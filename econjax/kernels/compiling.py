@@ -33,13 +33,14 @@ with jax.ensure_compile_time_eval():
     _PLAIN = get_opaque_trace_state()
 
 
-def _transformed() -> bool:
+def transformed() -> bool:
+    """Whether this runs inside `jit`, `vmap` or a derivative."""
     return get_opaque_trace_state() != _PLAIN
 
 
 def tracing(*inputs: Any) -> bool:
     """Whether `inputs` are traced, or this runs inside `jit`, where even a constant is."""
-    return _transformed() and traced(inputs, jax.device_put(0.0))
+    return transformed() and traced(inputs, jax.device_put(0.0))
 
 
 def compiled(
@@ -67,7 +68,7 @@ def compiled(
 
         @functools.wraps(function)
         def call(*arguments: Any) -> Any:
-            if _transformed() or not on_cpu():
+            if transformed() or not on_cpu():
                 return plain(*arguments)
             draft = jax.config.read("jax_disable_most_optimizations")
             return for_a_cpu(thorough(arguments[0]), draft)(*arguments)

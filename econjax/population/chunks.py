@@ -1,6 +1,10 @@
-"""Working through many rows, people or scenarios, one chunk at a time on each device."""
+"""Working through many rows, people or scenarios, one chunk at a time on each device or core."""
 
-from collections.abc import Callable
+import collections
+import os
+from collections.abc import Callable, Generator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from typing import Any, NamedTuple
 
 import jax
@@ -10,11 +14,13 @@ from jax import lax
 
 from econjax.display.progress import progress
 from econjax.errors import ModelError
-from econjax.kernels.compiling import tracing
+from econjax.kernels.backends import on_cpu
+from econjax.kernels.compiling import tracing, transformed
 from econjax.numerics.devices import Devices, keep_split, split_over
 
 MOST_ROWS = 2**31 - 2**24
 """Rows are numbered in 32 bits, with room for padding."""
+_MOST_THREADS = 8
 
 
 class Chunks(NamedTuple):
@@ -24,6 +30,8 @@ class Chunks(NamedTuple):
     size: int
     steps: int
     devices: Devices | None
+    threads: int
+    """How many chunks may run at once. XLA keeps the short loops of one chunk on a single core."""
 
     @classmethod
     def of(cls, n: int, chunk: int | None, default: int, devices: Devices | None) -> "Chunks":
@@ -37,7 +45,8 @@ class Chunks(NamedTuple):
         each = -(-n // (devices.count if devices else 1))
         least = -(-each // int(chunk or default))
         steps = next((k for k in range(least, least + least // 2 + 1) if each % k == 0), least)
-        return cls(n, -(-each // steps), steps, devices)
+        cores = (os.cpu_count() or 1) if on_cpu() and chunk is None and devices is None else 1
+        return cls(n, -(-each // steps), steps, devices, min(cores, _MOST_THREADS))
 
     @property
     def padded(self) -> int:
@@ -64,13 +73,35 @@ class Chunks(NamedTuple):
                 jnp.arange(self.steps, dtype=jnp.int32),
             )[0]
         so_far = None
-        with progress(self.steps, label) as bar:
-            for step in range(self.steps):
-                part = work(self.rows(step))
+        with progress(self.steps, label) as bar, closing(_parts(self, work)) as parts:
+            for step, part in enumerate(parts):
                 so_far = _blank_like(self, axis, part) if so_far is None else jax.block_until_ready(so_far)
                 so_far = _gather_in_place(self, axis, so_far, part, np.int32(step))
                 bar.update()
         return so_far
+
+
+def _parts(chunks: Chunks, work: Callable[[Any], Any]) -> Generator[Any, None, None]:
+    """Each step's `work(rows)` in order. The first compiles it, and the rest may run on other threads."""
+
+    def finished(step: int) -> Any:
+        return jax.block_until_ready(work(chunks.rows(step)))
+
+    with ThreadPoolExecutor(chunks.threads) as pool:
+        if chunks.threads == 1 or pool.submit(_settings).result() != _settings():
+            yield from (work(chunks.rows(step)) for step in range(chunks.steps))
+            return
+        running = collections.deque([pool.submit(jax.block_until_ready, work(chunks.rows(0)))])
+        for step in range(1, chunks.steps):
+            running.append(pool.submit(finished, step))
+            if len(running) > chunks.threads:
+                yield running.popleft().result()
+        yield from (future.result() for future in running)
+
+
+def _settings() -> Any:
+    """What JAX keeps for each thread. Inside one of its `with` blocks, work must stay on the caller's."""
+    return jax.config.values, jax.sharding.get_abstract_mesh(), transformed()
 
 
 def _blank(chunks: Chunks, axis: int, part: Any) -> Any:
