@@ -4,7 +4,6 @@ With risk, consumption bends so sharply above that floor that the nodes beside i
 and a guess would slip further at every age. So it is worked out from the floors of the following stages.
 """
 
-import functools
 from collections.abc import Callable, Sequence
 
 import jax
@@ -17,8 +16,10 @@ from econjax.bellman.person import Person
 from econjax.bellman.points import Points
 from econjax.errors import traced
 from econjax.kernels.indices import unravel
+from econjax.model.graph import upstream
 from econjax.model.inputs import Context
 from econjax.model.node import Draw, Move, Node
+from econjax.model.outlays import has_outlays
 from econjax.model.plan import Plan
 from econjax.model.scope import Place
 from econjax.model.spaces import Space
@@ -29,9 +30,10 @@ _Moved = Callable[[Array], Person]
 
 
 def floor_axis(plan: Plan, stage: str) -> int | None:
-    """The axis of a stage's floor: its only grid, in a model that has risk and may allow debt.
+    """The axis of a stage's floor: its only grid, in a model that has risk, and debts or outlays.
 
-    Without risk the slopes show the pole exactly. Without debt, the code is not worth a fifth more compiling.
+    Without risk the slopes show the pole exactly. Without the others there is no floor above the grid's
+    start, and looking for one would take a fifth longer to compile.
     """
     if "floors" not in plan.memo:
         grids = {
@@ -41,7 +43,7 @@ def floor_axis(plan: Plan, stage: str) -> int | None:
         single = {name: found[0] for name, found in grids.items() if len(found) == 1}
         risky = any(node.draws or any(move.mixed for move in node.moves) for node in plan.nodes())
         debts = any(_may_be_negative(space) for _, space in single.values())
-        wanted = plan.smooth and plan.continuous and risky and debts
+        wanted = plan.smooth and plan.continuous and risky and single and (debts or has_outlays(plan))
         plan.memo["floors"] = {name: axis for name, (axis, _) in single.items() if wanted}
     return plan.memo["floors"].get(stage)
 
@@ -70,14 +72,38 @@ def floors(node: Node, context: Context, points: Points, values: Array) -> Float
             return Person(node, context, Place(place.values | {name: money}, index), lowest > 0)
 
         # Where utility is finite at no consumption, a node may lie on the floor itself.
-        spare, hair = _when_careful(person, jnp.zeros_like(lowest)), lowest * rounding(lowest.dtype)
-        return jnp.where((spare > -hair) & (spare < lowest), lowest - jnp.maximum(spare, hair), 0)
+        (spare, choice), hair = _when_careful(person, jnp.zeros_like(lowest)), lowest * rounding(lowest.dtype)
+        height = jnp.where((spare > -hair) & (spare < lowest), lowest - jnp.maximum(spare, hair), 0)
+        return jnp.where(_is_cliff(person, choice, *jax.lax.stop_gradient((spare, lowest))), -height, height)
 
     return jnp.expand_dims(rows.map(floor, dead), axis)
 
 
-def _when_careful(person: _Moved, zero: Array) -> Array:
-    """The money that a person could do without, by the best choice at the ends of each `Interval`."""
+def _is_cliff(person: _Moved, choice: Array, spare: Array, scale: Array) -> Array | bool:
+    """Whether the floor is just where the stage's own `Interval` closes, at a finite marginal utility.
+
+    A least consumption makes one. To treat it as a pole would scare off those who may land just above it.
+    """
+    node = person(spare).node
+    layout, spaces = node.layout, node.layout.finite | node.layout.tastes
+    if not layout.intervals or not layout.additive or upstream(node.graph, ["reward"]) & node.looking_ahead:
+        return False
+    positions = dict(
+        zip(spaces, unravel(jnp.maximum(choice, 0), tuple(s.size for s in spaces.values())), strict=True)
+    )
+
+    def room_and_reward(more: Array) -> tuple[Array, Array]:
+        middles = (jnp.full_like(more, 0.5),) * len(layout.intervals)
+        chosen = person(more).choosing(positions).within_bounds(middles)
+        return chosen.width(layout.intervals[0]), chosen.real("reward")
+
+    near = scale * jnp.finfo(scale.dtype).eps ** np.array([0.25, 0.5], scale.dtype) - spare
+    (room, _), (_, slope) = jax.jvp(jax.vmap(room_and_reward), (near,), (jnp.ones_like(near),))
+    return (room[1] < room[0] / 2) & (jnp.abs(slope[1]) < 1.5 * jnp.abs(slope[0]))
+
+
+def _when_careful(person: _Moved, zero: Array) -> tuple[Array, Array]:
+    """The most money that a person could do without, at the ends of each `Interval`, and by which choice."""
     node = person(zero).node
     spaces, k = node.layout.finite | node.layout.tastes, len(node.layout.intervals)
     inset = float(jnp.finfo(zero.dtype).eps) ** 0.75
@@ -87,19 +113,16 @@ def _when_careful(person: _Moved, zero: Array) -> Array:
             shares = (jnp.where(end, 1 - inset, inset + zero) for end in unravel(corner, (2,) * k))
             return person(more).choosing(dict(zip(spaces, positions, strict=True))).within_bounds((*shares,))
 
-        def width(name: str, more: Array) -> Array:
-            return chosen(more).real(f":hi:{name}") - chosen(more).real(f":lo:{name}")
-
         allowed = chosen(zero).feasible()
         found = _when_unlucky(lambda more: chosen(more).given(live=allowed), zero, node.draws)
-        for name in node.layout.intervals[:1]:
-            found = jnp.minimum(found, _until_zero(functools.partial(width, name), zero))
+        if k:
+            found = jnp.minimum(found, _until_zero(lambda x: chosen(x).width(node.layout.intervals[0]), zero))
         return jnp.where(allowed, found, doom(zero.dtype))
 
     def best(_: tuple[Array, ...], positions: tuple[Array, ...]) -> Array:
         return jax.vmap(spare, (None, 0))(positions, jnp.arange(2**k, dtype=jnp.int32)).max()
 
-    return search_here(best, (), tuple(space.size for space in spaces.values()), zero.dtype)[0]
+    return search_here(best, (), tuple(space.size for space in spaces.values()), zero.dtype)
 
 
 def _when_unlucky(person: _Moved, zero: Array, draws: Sequence[Draw]) -> Array:
@@ -130,13 +153,13 @@ def _on_the_way(person: _Moved, zero: Array, move: Move) -> Array:
             leaving = person(more).given(live=taken)
             return Person(child, here.context, leaving.handed_to(child), leaving.live)
 
-        return jnp.where(taken, _when_careful(arrived, zero), plenty)
+        return jnp.where(taken, _when_careful(arrived, zero)[0], plenty)
     if floor_axis(here.context.plan, move.target.name) is None:
         return plenty
 
     def margin(more: Array) -> Array:
         landing = person(more).given(live=taken).landing(move)
-        return here.context.tables[move.key]["value"].above_pole(list(landing.values()))
+        return here.context.tables[move.key]["value"].above_floor(list(landing.values()))
 
     return jnp.where(taken, _until_zero(margin, zero), plenty)
 

@@ -144,6 +144,10 @@ class Scope:
             scope = scope.given({name: between})
         return scope
 
+    def width(self, name: str) -> Float[Array, ""]:
+        """How far apart the bounds of an `Interval` choice are."""
+        return self.real(f":hi:{name}") - self.real(f":lo:{name}")
+
     def feasible(self) -> Bool[Array, ""]:
         """Whether every condition holds, and no `Interval` is empty."""
         holds = [jnp.ones((), bool)]

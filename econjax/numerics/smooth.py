@@ -46,6 +46,8 @@ class SmoothTable(eqx.Module):
     powers: Float[Array, " cells"]
     columns: tuple[Float[Array, " cells"], ...]
     flattening: dict[int, Float[Array, "2"]]
+    floors: Float[Array, " rows"] | None
+    """The least money that has a value, if the table came with a `floor`."""
     main: int = eqx.field(static=True)
     strides: tuple[int, ...] = eqx.field(static=True)
 
@@ -87,6 +89,12 @@ class SmoothTable(eqx.Module):
             jnp.where(last(alive), constant, doom(values.dtype)),
             *rest,
         ]
+        self.floors = None
+        if table.floor is not None:
+            first = last(alive) & (~shifted(last(alive), 1) | (jnp.arange(len(points)) == 0))
+            poles = jnp.where(first, cells.starts - cells.offsets * cells.per_rate, -doom(values.dtype))
+            poles, height = poles.min(-1).ravel(), abs(table.floor).ravel()
+            self.floors = stored(jnp.where(height > 0, jnp.maximum(poles, points[0] + height), poles))
         seen = lax.stop_gradient(slopes) if rough else slopes
         self.flattening = {k: stored(flattening(seen[k], k)) for k in self.lesser}
         if self.lesser:
@@ -123,16 +131,14 @@ class SmoothTable(eqx.Module):
     def lesser(self) -> list[int]:
         return [k for k, axis in enumerate(self.axes) if axis is not None and k != self.main]
 
-    def above_pole(self, point: Sequence[Coordinate]) -> Float[Array, ""]:
-        """How much more money a point has than the least that has a value, if there is no lesser axis."""
+    def above_floor(self, point: Sequence[Coordinate]) -> Float[Array, ""]:
+        """How much more money a point has than the least that has a value."""
+        assert self.floors is not None
         n, x = len(self.axis(self.main).points), self.sign * point[self.main].value
-        start, offset, rate, value = (column.reshape(-1, n) for column in self.columns[:4])
-        first = ~doomed(value) & (doomed(shifted(value, 1)) | (jnp.arange(n) == 0))
-        poles = jnp.where(first, start - offset * reciprocal(rate), -doom(x.dtype)).min(-1)
         others = (
             cast(Array, at.index) * (self.strides[k] // n) for k, at in enumerate(point) if k != self.main
         )
-        return x - read(poles, sum(others))
+        return x - read(self.floors, sum(others))
 
     def __call__(self, point: Sequence[Coordinate], sloped: bool = True) -> Float[Array, ""]:
         """The value at a point. Unless `sloped`, it has no slope along a lesser axis that it is a node of."""

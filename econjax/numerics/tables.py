@@ -47,7 +47,10 @@ class Table(eqx.Module):
     values: Float[Array, "*states"]
     slopes: tuple[Float[Array, "*states"] | None, ...] = ()
     floor: Float[Array, "*rows"] | None = None
-    """With a single grid: how far from its poor end each row is known to have no value."""
+    """With a single grid: how far from its poor end each row is known to have no value.
+
+    It is negative if the value ends there at a cliff, with a finite slope, and not at a pole.
+    """
 
     def expected(self, axis: int, transition: Float[Array, "today tomorrow"]) -> "Table":
         """The expectation over a Markov state, as a table on today's value of that state."""
@@ -59,7 +62,8 @@ class Table(eqx.Module):
         floor = self.floor
         if floor is not None:
             rows = jnp.where(transition > 0, jnp.moveaxis(floor, axis, -1)[..., None, :], 0)
-            floor = jnp.moveaxis(rows.max(-1), -1, axis)
+            pole, cliff = rows.max(-1), rows.min(-1)
+            floor = jnp.moveaxis(jnp.where(-cliff > pole, cliff, pole), -1, axis)
         return Table(jnp.where(reached > 0, -jnp.inf, values), slopes, floor)
 
 

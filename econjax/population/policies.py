@@ -74,7 +74,7 @@ def _policy(node: Node, context: Context, pick: Pick, tolerance: float) -> Polic
     def widths(place: Place, pick: Pick) -> list[Array]:
         def under(option: Array | None) -> list[Array]:
             person = Person(node, context, place, jnp.ones((), bool)).picking(pick, option)
-            return [person.real(f":hi:{name}") - person.real(f":lo:{name}") for name in node.layout.intervals]
+            return [person.width(name) for name in node.layout.intervals]
 
         return [x.reshape(pick.index.shape) for x in over_options(node, pick, under)]
 

@@ -17,14 +17,17 @@ FUNCTIONS = {
 PREFERENCES = {"reward": lambda consumption, crra: ej.crra(consumption, crra), "discount": 0.93}
 
 
-def truth(ages, odds, rate, crra):
-    """The least cash at the first age with the middle income, and consumption at `ABOVE` more than that."""
+def truth(ages, odds, rate, crra, incomes=INCOMES, least=-np.inf):
+    """The least cash at the first age with the middle income, and consumption at `ABOVE` more than that.
+
+    Savings are at `least` that much.
+    """
     gaps = np.geomspace(1e-5, 150, 1500)
     limits, rules = np.zeros(3), [(gaps, gaps)] * 3
     for _ in range(ages - 1):
-        limits = np.where(odds > 0, (limits - INCOMES) / rate, -np.inf).max(1)
+        limits = np.where(odds > 0, (limits - incomes) / rate, -np.inf).max(1).clip(least)
         saved = limits[:, None] + gaps
-        later = [np.interp(rate * saved + y, *rule) for y, rule in zip(INCOMES, rules, strict=True)]
+        later = [np.interp(rate * saved + y, *rule) for y, rule in zip(incomes, rules, strict=True)]
         marginal = np.einsum("ij,jik->ik", odds, np.maximum(later, 1e-9) ** -crra)
         spent = (0.93 * rate * marginal) ** (-1 / crra)
         rules = [(np.r_[lo, a + c], np.r_[0, c]) for lo, a, c in zip(limits, saved, spent, strict=True)]
@@ -72,6 +75,41 @@ def test_income_that_is_seen_before_the_choice_in_a_stage_without_states():
     limit, expected = truth(AGES, np.tile(odds, (3, 1)), 1.03, 5.0)
     found = solution.evaluate("consumption", age=0, income=1.0, assets=(limit + ABOVE - 1) / 1.03)
     np.testing.assert_allclose(found, expected, rtol=1e-2)
+
+
+def saver(points, least, incomes, **next_cash):
+    return ej.Stage(
+        states={"cash": ej.linear_grid(0, 40, points)},
+        shocks={"income": ej.Shock(incomes, np.array([0.1, 0.6, 0.3]))},
+        choices={"consumption": ej.Interval(least, "cash")},
+        next=next_cash,
+        **PREFERENCES,
+    )
+
+
+def test_expenses_that_can_exceed_income_need_a_reserve_on_a_grid_from_zero():
+    stage = saver(
+        100,
+        0,
+        INCOMES,
+        cash=lambda cash, consumption, income, rent: 1.03 * (cash - consumption) + income - rent,
+    )
+    model = ej.Model(stage, ages=range(AGES))
+    for rent in 0.0, 0.7:
+        limit, expected = truth(AGES, np.tile([0.1, 0.6, 0.3], (3, 1)), 1.03, 2.0, INCOMES - rent, 0)
+        solution = ej.solve(model, {"crra": 2.0, "rent": rent})
+        found = solution.evaluate("consumption", age=0, cash=limit + np.r_[-1e-4, ABOVE])
+        assert np.isnan(found[0])
+        np.testing.assert_allclose(found[1:], expected, rtol=1e-2)
+
+
+def test_a_least_consumption_that_income_always_covers_scares_nobody():
+    stage = saver(
+        60, 0.3, INCOMES - 0.1, cash=lambda cash, consumption, income: 1.03 * (cash - consumption) + income
+    )
+    _, expected = truth(AGES, np.tile([0.1, 0.6, 0.3], (3, 1)), 1.03, 2.0, INCOMES - 0.1, 0)
+    solution = ej.solve(ej.Model(stage, ages=range(AGES)), {"crra": 2.0})
+    np.testing.assert_allclose(solution.evaluate("consumption", age=0, cash=ABOVE), expected, rtol=1e-2)
 
 
 @pytest.mark.long
