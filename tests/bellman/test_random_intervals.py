@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from scipy.special import logsumexp
 
@@ -239,6 +239,7 @@ def debtor(method):
 @pytest.mark.parametrize("method", [None, ej.Exhaustive(8)])
 @settings(seeded, max_examples=40)
 @given(seeds, st.sampled_from([0.5, 2.0, 3.0, 3.7]), st.sampled_from([1.0, 1e4]))
+@example(18799, 0.5, 1.0)
 def test_the_natural_borrowing_limit(method, seed, aversion, unit):
     rng = np.random.default_rng(seed)
     pay, gross, beta = unit * rng.uniform(0.95, 1.4), rng.uniform(1.01, 1.08), rng.uniform(0.8, 1)
