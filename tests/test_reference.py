@@ -11,7 +11,7 @@ from benchmarks.reference import results
 pytestmark = pytest.mark.optimised
 
 FILES = [
-    pytest.param(file, id=file.stem, marks=[pytest.mark.long] * (file.stem == "two_asset"))
+    pytest.param(file, id=file.stem, marks=[pytest.mark.long] * (file.stem in ("durables", "two_asset")))
     for file in sorted((Path(__file__).parent / "reference").glob("*.json"))
 ]
 

@@ -43,7 +43,7 @@ def floor_axis(plan: Plan, stage: str) -> int | None:
         single = {name: found[0] for name, found in grids.items() if len(found) == 1}
         risky = any(node.draws or any(move.mixed for move in node.moves) for node in plan.nodes())
         debts = any(_may_be_negative(space) for _, space in single.values())
-        wanted = plan.smooth and plan.continuous and risky and single and (debts or has_outlays(plan))
+        wanted = plan.sloped and risky and single and (debts or has_outlays(plan))
         plan.memo["floors"] = {name: axis for name, (axis, _) in single.items() if wanted}
     return plan.memo["floors"].get(stage)
 

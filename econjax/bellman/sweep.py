@@ -114,7 +114,7 @@ def tables_of(solved: Mapping[str, Solved]) -> dict[str, dict[str, Table]]:
 def sloped_states(plan: Plan, stage: str) -> list[str]:
     """The states along which a stage hands back slopes."""
     states = plan.layouts[stage].states
-    return [name for name, space in states.items() if space.continuous and plan.smooth and plan.continuous]
+    return [name for name, space in states.items() if space.continuous and plan.sloped]
 
 
 def blank_tables(plan: Plan, stages: tuple[str, ...], expected: float = 0) -> dict[str, dict[str, Table]]:

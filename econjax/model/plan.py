@@ -60,6 +60,8 @@ class Plan:
         self.smooth = (
             self.continuous if model.interpolation is None else isinstance(model.interpolation, Cubic)
         )
+        self.sloped = self.smooth and self.continuous
+        """Whether stages hand back slopes with their values."""
         self.segments = list(self._segments())
         for node in self.nodes():
             check_timing(node)

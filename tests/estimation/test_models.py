@@ -49,6 +49,7 @@ def moments(params):
     return {"savings": people.mean("savings")}
 
 
+@pytest.mark.long
 @pytest.mark.optimised
 def test_the_life_cycle_example_recovers_its_parameters_from_case_20s_targets():
     savings = pd.Series(np.asarray(moments(TRUTH)["savings"]), index=range(25, 91))
