@@ -67,7 +67,7 @@ def _evaluate(node: Node, context: Context, place: Place, money: Array) -> None:
 
 
 def _of_constant(x: Any) -> _Mark:
-    if traced(x):
+    if traced(x) or jnp.issubdtype(getattr(x, "dtype", float), jax.dtypes.prng_key):
         return _POSITIVE
     x = np.asarray(x)
     return _Mark(False, frozenset(sign for sign, found in ((1, x > 0), (-1, x < 0)) if found.any()))

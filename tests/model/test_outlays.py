@@ -10,6 +10,7 @@ import econjax as ej
 from econjax.model.outlays import has_outlays
 from econjax.model.plan import prepare
 
+KEY = jax.random.key(0)
 PARAMS = {"rate": 1.03, "cost": 0.2, "nodes": np.array([0.5, 1.5]), "pension": ej.by_age([1.0, 1.0, 1.0], 0)}
 
 
@@ -33,6 +34,7 @@ def outlays(params=(), least=0, **changes):
         {"next": {"cash": lambda cash, c, income: jax.jit(lambda x, y: x + -0.1 * y)(cash - c, income)}},
         {"next": {"cash": lambda cash, c, income: cash - c + jnp.where(income > 1, income, -1)}},
         {"shocks": {"income": lambda cost: ej.normal(3, mean=1, sd=cost)}},
+        {"next": {"cash": lambda cash, c: cash - c + jax.random.normal(KEY)}},
         {"params": {"nodes": np.array([-0.5, 1.5])}},
         {"params": {"pension": ej.by_age([1.0, -2.0, 1.0], 0)}},
         {"least": "cost"},
