@@ -49,7 +49,9 @@ class Plan:
         self.parameter_names = {*parameters.shared, *parameters.by_age}
         self.parameter_shapes = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype), parameters)
         values = parameters.shared | parameters.by_age
-        self.negative_parameters = {n for n, x in values.items() if not traced(x) and np.any(np.less(x, 0))}
+        self.negative_parameters = {
+            n for n, x in values.items() if not traced(x) and (np.asarray(x) < 0).any()
+        }
         self.names = names
         self._check_names(names)
         built = Layouts(model, parameters, names, dtype)
