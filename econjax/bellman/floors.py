@@ -5,92 +5,77 @@ and a guess would slip further at every age. So it is worked out from the floors
 """
 
 from collections.abc import Callable, Sequence
+from typing import cast
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float
+from jaxtyping import Array
 
 from econjax.bellman.loops import search_here
-from econjax.bellman.person import Person
+from econjax.bellman.person import Person, n_options, positions_of
 from econjax.bellman.points import Points
-from econjax.errors import traced
 from econjax.kernels.indices import unravel
-from econjax.model.graph import upstream
 from econjax.model.inputs import Context
 from econjax.model.node import Draw, Move, Node
-from econjax.model.outlays import has_outlays
 from econjax.model.plan import Plan
 from econjax.model.scope import Place
-from econjax.model.spaces import Space
-from econjax.numerics.tables import doom, doomed, rounding
+from econjax.numerics.smooth import direction
+from econjax.numerics.tables import Floor, Table, doom, doomed, rounding
 
 _Moved = Callable[[Array], Person]
 """One person, as a function of how much more money they start with."""
 
 
 def floor_axis(plan: Plan, stage: str) -> int | None:
-    """The axis of a stage's floor: its only grid, in a model that has risk, and debts or outlays.
-
-    Without risk the slopes show the pole exactly. Without the others there is no floor above the grid's
-    start, and looking for one would take a fifth longer to compile.
-    """
-    if "floors" not in plan.memo:
-        grids = {
-            name: [(k, space) for k, space in enumerate(layout.states.values()) if space.continuous]
-            for name, layout in plan.layouts.items()
-        }
-        single = {name: found[0] for name, found in grids.items() if len(found) == 1}
-        risky = any(node.draws or any(move.mixed for move in node.moves) for node in plan.nodes())
-        debts = any(_may_be_negative(space) for _, space in single.values())
-        wanted = plan.sloped and risky and single and (debts or has_outlays(plan))
-        plan.memo["floors"] = {name: axis for name, (axis, _) in single.items() if wanted}
-    return plan.memo["floors"].get(stage)
+    """The axis of a stage's floor: its only grid. Without risk it needs none, as the slopes show the pole."""
+    grids = [k for k, space in enumerate(plan.layouts[stage].states.values()) if space.continuous]
+    risky = any(node.draws or any(move.mixed for move in node.moves) for node in plan.nodes())
+    return grids[0] if plan.sloped and risky and len(grids) == 1 else None
 
 
-def _may_be_negative(space: Space) -> bool:
-    points = space.like.points
-    return space.rule.constant is None or traced(points) or np.asarray(points)[0] < 0
-
-
-def floors(node: Node, context: Context, points: Points, values: Array) -> Float[Array, "*rows"] | None:
-    """The `floor` of a stage's `Table` of these `values`."""
+def floors(node: Node, context: Context, points: Points, table: Table) -> Floor | None:
+    """The `floor` of a stage's `table` of values."""
     axis = floor_axis(context.plan, node.name)
     if axis is None:
         return None
-    name, dead = list(node.layout.states)[axis], jnp.moveaxis(doomed(values), axis, -1)
-    grid, rows = points.values[name], points.along([k for k in range(values.ndim) if k != axis])
+    name, dead = list(node.layout.states)[axis], jnp.moveaxis(doomed(table.values), axis, -1)
+    grid, rows = points.values[name], points.along([k for k in range(dead.ndim) if k != axis])
+    debt = direction(jnp.moveaxis(cast(Array, table.slopes[axis]), axis, -1), ~dead) < 0
+    poorest = jnp.where(debt, grid[-1], grid[0])
+    heights = jnp.where(debt, poorest - grid, grid - poorest)
 
-    def floor(place: Place, dead: Array) -> Array:
-        debt = dead[-1] & ~dead[0]
-        heights = jnp.where(debt, grid[-1] - grid, grid - grid[0])
-        lowest = jnp.where(dead, grid[-1] - grid[0], heights).min()
+    def floor(place: Place, dead: Array) -> Floor:
+        # The poorest node is no place to look from, because slopes there may be infinite.
+        near = jnp.where(dead | (heights == 0), grid[-1] - grid[0], heights).min()
 
         def person(more: Array) -> Person:
-            money = jnp.where(debt, grid[-1] - (lowest + more), grid[0] + (lowest + more))
+            money = poorest + jnp.where(debt, -1, 1) * (near + more)
             index = {key: position for key, position in place.index.items() if key != name}
-            return Person(node, context, Place(place.values | {name: money}, index), lowest > 0)
+            return Person(node, context, Place(place.values | {name: money}, index), jnp.ones((), bool))
 
+        spare, choice = _when_careful(person, jnp.zeros_like(near))
+        cliff = _is_cliff(person, choice, *jax.lax.stop_gradient((spare, near)))
         # Where utility is finite at no consumption, a node may lie on the floor itself.
-        (spare, choice), hair = _when_careful(person, jnp.zeros_like(lowest)), lowest * rounding(lowest.dtype)
-        height = jnp.where((spare > -hair) & (spare < lowest), lowest - jnp.maximum(spare, hair), 0)
-        return jnp.where(_is_cliff(person, choice, *jax.lax.stop_gradient((spare, lowest))), -height, height)
+        lowest, hair = jnp.where(jnp.where(debt, dead[-1], dead[0]), near, 0), near * rounding(near.dtype)
+        height, agrees = near - spare, near - spare < lowest + hair
+        pole = jnp.where(agrees & ~cliff & (height > 0), jnp.clip(lowest - hair, 0, height), 0)
+        slack = 4 * jnp.finfo(near.dtype).eps * (near + jnp.abs(poorest))
+        return Floor(pole, jnp.where(agrees & cliff, height - slack, -jnp.inf))
 
-    return jnp.expand_dims(rows.map(floor, dead), axis)
+    return jax.tree.map(lambda x: jnp.expand_dims(x, axis), rows.map(floor, dead))
 
 
-def _is_cliff(person: _Moved, choice: Array, spare: Array, scale: Array) -> Array | bool:
+def _is_cliff(person: _Moved, choice: Array, spare: Array, scale: Array) -> Array:
     """Whether the floor is just where the stage's own `Interval` closes, at a finite marginal utility.
 
     A least consumption makes one. To treat it as a pole would scare off those who may land just above it.
     """
     node = person(spare).node
-    layout, spaces = node.layout, node.layout.finite | node.layout.tastes
-    if not layout.intervals or not layout.additive or upstream(node.graph, ["reward"]) & node.looking_ahead:
-        return False
-    positions = dict(
-        zip(spaces, unravel(jnp.maximum(choice, 0), tuple(s.size for s in spaces.values())), strict=True)
-    )
+    layout = node.layout
+    if not layout.intervals or not layout.additive or node.reward_looks_ahead:
+        return jnp.zeros((), bool)
+    positions = positions_of(node, *divmod(jnp.maximum(choice, 0), n_options(node)))
 
     def room_and_reward(more: Array) -> tuple[Array, Array]:
         middles = (jnp.full_like(more, 0.5),) * len(layout.intervals)

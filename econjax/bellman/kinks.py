@@ -6,7 +6,6 @@ If it cannot, slopes follow from the envelope theorem, and nothing need be evalu
 import jax
 import jax.numpy as jnp
 
-from econjax.model.graph import upstream
 from econjax.model.inputs import Context
 from econjax.model.jaxprs import has_kink
 from econjax.model.node import Node
@@ -28,7 +27,7 @@ def _inspect(node: Node, context: Context) -> bool:
     if moved & {*node.layout.conditions, node.selector}:
         return True
     used = moved & node.used & node.rules.keys() - node.downstream(node.looking_ahead)
-    if not node.layout.additive or upstream(node.graph, ["reward"]) & node.looking_ahead:
+    if not node.layout.additive or node.reward_looks_ahead:
         return True
 
     def rules(shares: tuple[jax.Array, ...], context: Context) -> list[object]:

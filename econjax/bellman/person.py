@@ -150,7 +150,7 @@ class Person(Scope):
         """A copy that has made the choices in `pick`, under one option of the taste shocks."""
         if option is not None:
             pick = jax.tree.map(lambda x: x[option], Pick(pick.index, pick.peaks))
-        person = self.choosing(_positions(self.node, pick.index, option)).given(live=pick.index >= 0)
+        person = self.choosing(positions_of(self.node, pick.index, option)).given(live=pick.index >= 0)
         return person.within_bounds(tuple(peak.share for peak in pick.peaks))
 
     def objective(self) -> Float[Array, ""]:
@@ -195,7 +195,8 @@ def _finite(value: Array) -> Array:
     return jnp.where(jnp.isinf(value), doom(value.dtype), value)
 
 
-def _positions(node: Node, index: Array, option: Array | None) -> dict[str, Array]:
+def positions_of(node: Node, index: Array, option: Array | None) -> dict[str, Array]:
+    """The position of each choice from a grid or a set, given a `Pick`'s index and a taste shock's option."""
     positions: dict[str, Array] = {}
     for spaces, flat in ((node.layout.finite, jnp.maximum(index, 0)), (node.layout.tastes, option)):
         if spaces and flat is not None:
@@ -217,7 +218,7 @@ def follow(node: Node, context: Context, place: Place, pick: Pick, live: Array |
     """`pick`, with the derivatives of its continuous choices."""
 
     def one(pick: Pick, option: Array | None) -> tuple[Peak, ...]:
-        chooser = Person(node, context, place).choosing(_positions(node, pick.index, option))
+        chooser = Person(node, context, place).choosing(positions_of(node, pick.index, option))
         args = (
             context,
             Place(chooser.known, chooser.index),
@@ -252,7 +253,7 @@ def settle(
     pick = pick if followed else follow(node, context, place, pick, live, room)
 
     def one(pick: Pick, option: Array | None) -> dict[str, Array]:
-        person = Person(node, context, place, live, room).choosing(_positions(node, pick.index, option))
+        person = Person(node, context, place, live, room).choosing(positions_of(node, pick.index, option))
         person = person.picking(pick)
         failed = jnp.where(pick.index == NOT_A_NUMBER, jnp.nan, -jnp.inf)
         names = {*channels, *([":objective"] if option is not None else [])}

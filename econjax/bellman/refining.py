@@ -33,7 +33,6 @@ def finer_plan(plan: Plan, parameters: Parameters, factor: int) -> Plan:
             model = regridded(plan.model, functools.partial(finer, factor=key[1]))
         model.memo.update({name: plan.model.memo[name] for name in ("rules", "read")}, searched=plan.searched)
         fine = Plan(model, parameters, plan.names, plan.dtype)
-        fine.negative_parameters = plan.negative_parameters
         refuse_if_too_large(fine)
         plan.memo[key], fine.memo["refine"] = fine, key[1] * plan.memo.get("refine", 1)
     return plan.memo[key]

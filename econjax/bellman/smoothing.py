@@ -99,9 +99,7 @@ def curvature_of(inputs: Inputs) -> Array | None:
         (segment, node)
         for segment in plan.segments
         for node in segment.family()
-        if node.layout.stage.value is None
-        and spending_choices(node)
-        and not upstream(node.graph, ["reward"]) & node.looking_ahead
+        if node.layout.stage.value is None and spending_choices(node) and not node.reward_looks_ahead
     )
     segment, node = min(candidates, key=lambda found: bool(found[1].parent), default=(None, None))
     if segment is None or node is None or not plan.smooth:

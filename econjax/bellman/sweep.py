@@ -31,7 +31,7 @@ from econjax.model.scope import Place
 from econjax.numerics.devices import Devices, keep_split, split_over
 from econjax.numerics.selecting import either
 from econjax.numerics.slopes import with_finite_slopes, with_steep_start
-from econjax.numerics.tables import Table
+from econjax.numerics.tables import Floor, Table
 
 _SEARCHED = "econjax_search"
 
@@ -123,10 +123,11 @@ def blank_tables(plan: Plan, stages: tuple[str, ...], expected: float = 0) -> di
     def table(stage: str, is_value: bool) -> Table:
         layout, sloped, axis = plan.layouts[stage], sloped_states(plan, stage), floor_axis(plan, stage)
         zeros = jnp.zeros(layout.shape, plan.dtype)
+        rows = zeros.max(axis, keepdims=True)
         return Table(
             zeros + (0 if is_value else expected),
             tuple(zeros if name in sloped else None for name in layout.states) if sloped else (),
-            zeros.max(axis, keepdims=True) if is_value and axis is not None else None,
+            Floor(rows, rows - jnp.inf) if is_value and axis is not None else None,
         )
 
     return {s: {c: table(s, c == "value") for c in plan.channels[s]} for s in stages}
@@ -160,8 +161,8 @@ def _completed(node: Node, context: Context, points: Points, tables: dict[str, T
             return table
         if channel != "value":
             return with_finite_slopes(with_steep_start(table, nodes[main], main), nodes)
-        floor = floors(node, context, points, table.values)
-        return dataclasses.replace(with_finite_slopes(table, nodes), floor=floor)
+        table = with_finite_slopes(table, nodes)
+        return dataclasses.replace(table, floor=floors(node, context, points, table))
 
     return {channel: completed(channel, table) for channel, table in tables.items()}
 

@@ -25,7 +25,7 @@ from econjax.model.parameters import Parameters
 from econjax.model.plan import Plan, Segment, prepare
 from econjax.numerics.fixed_point import CONVERGED, Convergence
 from econjax.numerics.peaks import Peak
-from econjax.numerics.tables import Table
+from econjax.numerics.tables import Floor, Table
 from econjax.population.distributions import Distribution
 from econjax.population.forward import Masses
 
@@ -110,8 +110,8 @@ def _variables(layout: Layout, solved: Solved) -> dict[str, Any]:
     for name, table in solved.tables.items():
         slopes = zip(layout.states, table.slopes, strict=False)
         variables |= {name: table.values} | {f"{name}.slope.{s}": x for s, x in slopes if x is not None}
-        if table.floor is not None:
-            variables[f"{name}.floor"] = np.broadcast_to(table.floor, table.values.shape)
+        for kind, heights in table.floor._asdict().items() if table.floor else ():
+            variables[f"{name}.{kind}"] = np.broadcast_to(heights, table.values.shape)
     chosen = choice_variables(layout, pick.index, tuple(peak.share for peak in pick.peaks))
     for name, peak in zip(layout.intervals, pick.peaks, strict=True):
         chosen |= {f"{name}.edge_gap": peak.gap, f"{name}.kind": peak.kind}
@@ -176,8 +176,9 @@ def read_stages(groups: Groups, plan: Plan, parameters: Parameters) -> Solution:
 
 def _solved(plan: Plan, stage: str, variables: dict[str, Any]) -> Solved:
     layout, sloped, axis = plan.layouts[stage], sloped_states(plan, stage), floor_axis(plan, stage)
-    heights = variables.get("value.floor", np.zeros_like(variables["value"]))
-    floor = None if axis is None else heights.take([0], axis - len(layout.states))
+    floor = None
+    if axis is not None:
+        floor = Floor(*(variables[f"value.{n}"].take([0], axis - len(layout.states)) for n in Floor._fields))
     tables = {
         name: Table(
             variables[name],

@@ -271,6 +271,10 @@ class Node:
     def looking_ahead(self) -> set[str]:
         return {"continuation", *(f"expected_{name}" for name in self.expectable)}
 
+    @functools.cached_property
+    def reward_looks_ahead(self) -> bool:
+        return bool(upstream(self.graph, ["reward"]) & self.looking_ahead)
+
     def downstream(self, names: set[str], cut: set[str] | frozenset[str] = frozenset()) -> set[str]:
         """`names` and all that depends on them, other than through those in `cut`."""
         found = set(names)

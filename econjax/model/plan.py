@@ -6,12 +6,11 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.typing import DTypeLike
 
-from econjax.errors import ModelError, listed, suggest, traced
+from econjax.errors import ModelError, listed, suggest
 from econjax.model.closures import closed_over
 from econjax.model.freshness import Fingerprint
 from econjax.model.graph import upstream
@@ -47,11 +46,6 @@ class Plan:
     def __init__(self, model: Model, parameters: Parameters, names: list[str], dtype: DTypeLike):
         self.model, self.dtype, self.ages = model, jnp.dtype(dtype), model.ages
         self.parameter_names = {*parameters.shared, *parameters.by_age}
-        self.parameter_shapes = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype), parameters)
-        values = parameters.shared | parameters.by_age
-        self.negative_parameters = {
-            n for n, x in values.items() if not traced(x) and (np.asarray(x) < 0).any()
-        }
         self.names = names
         self._check_names(names)
         built = Layouts(model, parameters, names, dtype)

@@ -173,8 +173,8 @@ class Scope:
         slack = 4 * _rounding(jnp.abs(lo) + jnp.abs(wealth))
         below, above = (self.given({name: x}).real("reward") for x in (lo - 2 * slack, lo + 3 * slack))
         meet, steady = jnp.abs(hi - lo) <= slack, jnp.abs(above - below) <= slack**0.25 * (1 + jnp.abs(above))
-        # A limit on debt may meet cash exactly here, and miss it in a loop that rounds in another order.
-        return meet, meet & ((hi != lo) | (lo < 0)) & ~steady
+        # Except at zero, bounds may meet exactly here, and miss in a loop that rounds in another order.
+        return meet, meet & ((hi != 0) | (lo != 0)) & ~steady
 
     def violation(self) -> Float[Array, ""]:
         """How far the conditions are from holding, as a function with a derivative."""

@@ -48,6 +48,8 @@ class SmoothTable(eqx.Module):
     flattening: dict[int, Float[Array, "2"]]
     floors: Float[Array, " rows"] | None
     """The least money that has a value, if the table came with a `floor`."""
+    cliffs: Float[Array, " rows"] | None
+    """The same where the value ends at a cliff, which no cell's line shows."""
     main: int = eqx.field(static=True)
     strides: tuple[int, ...] = eqx.field(static=True)
 
@@ -75,11 +77,11 @@ class SmoothTable(eqx.Module):
             return jnp.moveaxis(x, main, -1)
 
         slopes = {k: along(k) for k in (main, *self.lesser)}
-        self.sign = stored(_sign(last(slopes[main])))
+        self.sign = direction(last(slopes[main]), last(alive))
         slopes[main] *= self.sign
         alive, values, slopes = stored(jax.tree.map(lambda x: self._facing(x, main), (alive, values, slopes)))
         points = stored(self._facing(self.sign * self.axis(main).points, 0))
-        floor = None if table.floor is None else points[0] + last(table.floor)
+        floor = jax.tree.map(last, table.floor)
         cells = Transform(points, last(alive), last(values), last(slopes[main]), floor, curvature, rough)
         constant, *rest = cells.cubic(last(values), last(slopes[main]), without_overshoot)
         columns = [
@@ -89,12 +91,14 @@ class SmoothTable(eqx.Module):
             jnp.where(last(alive), constant, doom(values.dtype)),
             *rest,
         ]
-        self.floors = None
+        self.floors = self.cliffs = None
         if table.floor is not None:
             first = last(alive) & (~shifted(last(alive), 1) | (jnp.arange(len(points)) == 0))
             poles = jnp.where(first, cells.starts - cells.offsets * cells.per_rate, -doom(values.dtype))
-            poles, height = poles.min(-1).ravel(), abs(table.floor).ravel()
-            self.floors = stored(jnp.where(height > 0, jnp.maximum(poles, points[0] + height), poles))
+            poles, height = poles.min(-1).ravel(), table.floor.pole.ravel()
+            poles = jnp.where(height > 0, jnp.maximum(poles, points[0] + height), poles)
+            self.cliffs = stored(points[0] + table.floor.cliff.ravel())
+            self.floors = stored(jnp.maximum(poles, self.cliffs))
         seen = lax.stop_gradient(slopes) if rough else slopes
         self.flattening = {k: stored(flattening(seen[k], k)) for k in self.lesser}
         if self.lesser:
@@ -134,11 +138,13 @@ class SmoothTable(eqx.Module):
     def above_floor(self, point: Sequence[Coordinate]) -> Float[Array, ""]:
         """How much more money a point has than the least that has a value."""
         assert self.floors is not None
-        n, x = len(self.axis(self.main).points), self.sign * point[self.main].value
-        others = (
+        return self.sign * point[self.main].value - read(self.floors, self._row(point))
+
+    def _row(self, point: Sequence[Coordinate]) -> Array | int:
+        n = len(self.axis(self.main).points)
+        return sum(
             cast(Array, at.index) * (self.strides[k] // n) for k, at in enumerate(point) if k != self.main
         )
-        return x - read(self.floors, sum(others))
 
     def __call__(self, point: Sequence[Coordinate], sloped: bool = True) -> Float[Array, ""]:
         """The value at a point. Unless `sloped`, it has no slope along a lesser axis that it is a node of."""
@@ -194,6 +200,8 @@ class SmoothTable(eqx.Module):
         value = jnp.where(value > ceiling, ceiling, value) if self.lesser else value
         for k, (outer, inner) in edges.items():
             value += cells[k].onward(outer, inner, self.flattening[k])
+        if self.cliffs is not None:
+            lost |= x < read(self.cliffs, self._row(point))
         return stored(jnp.where(lost, doom(x.dtype), value))
 
 
@@ -256,11 +264,12 @@ class _Cell(NamedTuple):
         return gain * jnp.where(decay < 0, 1 - decay / 2, reciprocal(divisor))
 
 
-def _sign(slopes: Array) -> Array:
+def direction(slopes: Array, alive: Array) -> Array:
     """-1 if values mostly fall ever faster along the last axis, as they do with a debt. Otherwise 1."""
-    slopes, before = lax.stop_gradient((slopes, shifted(slopes, 1)))
+    slopes = jnp.where(alive, lax.stop_gradient(slopes), 0)
+    before = shifted(slopes, 1)
     votes = jnp.where(slopes > 0, 3, jnp.sign(slopes - 1.000001 * before) * (slopes * before > 0))
-    return jnp.where(votes.sum() < 0, -1, 1).astype(slopes.dtype)
+    return stored(jnp.where(votes.sum() < 0, -1, 1).astype(slopes.dtype))
 
 
 def _slanted(alive: Array, main: int, lesser: list[int]) -> Array:

@@ -6,6 +6,7 @@ gives zero, in values and in derivatives of either mode, with no test in the hot
 
 import dataclasses
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import equinox as eqx
 import jax
@@ -41,16 +42,21 @@ class Coordinate:
     index: Int[Array, ""] | None
 
 
+class Floor(NamedTuple):
+    """Where the value of each row ends, as a distance from the poor end of the table's only grid."""
+
+    pole: Float[Array, "*rows"]
+    """Where it ends with an infinite slope, or 0 if no such place is known inside the grid."""
+    cliff: Float[Array, "*rows"]
+    """Where it ends with a finite slope, which may be outside the grid. Otherwise minus infinity."""
+
+
 class Table(eqx.Module):
     """A function's values on a product of axes and, in a smooth model, its slope along each `Grid`."""
 
     values: Float[Array, "*states"]
     slopes: tuple[Float[Array, "*states"] | None, ...] = ()
-    floor: Float[Array, "*rows"] | None = None
-    """With a single grid: how far from its poor end each row is known to have no value.
-
-    It is negative if the value ends there at a cliff, with a finite slope, and not at a pole.
-    """
+    floor: Floor | None = None
 
     def expected(self, axis: int, transition: Float[Array, "today tomorrow"]) -> "Table":
         """The expectation over a Markov state, as a table on today's value of that state."""
@@ -59,12 +65,12 @@ class Table(eqx.Module):
             lambda x: mixed(transition, x, axis),
             (jnp.where(lost, 0, self.values), lost.astype(transition.dtype), self.slopes),
         )
-        floor = self.floor
-        if floor is not None:
-            rows = jnp.where(transition > 0, jnp.moveaxis(floor, axis, -1)[..., None, :], 0)
-            pole, cliff = rows.max(-1), rows.min(-1)
-            floor = jnp.moveaxis(jnp.where(-cliff > pole, cliff, pole), -1, axis)
-        return Table(jnp.where(reached > 0, -jnp.inf, values), slopes, floor)
+
+        def highest(heights: Array) -> Array:
+            rows = jnp.where(transition > 0, jnp.moveaxis(heights, axis, -1)[..., None, :], -jnp.inf)
+            return jnp.moveaxis(rows.max(-1), -1, axis)
+
+        return Table(jnp.where(reached > 0, -jnp.inf, values), slopes, jax.tree.map(highest, self.floor))
 
 
 def mixed(matrix: Float[Array, "new old"], x: Array, axis: int) -> Array:

@@ -17,7 +17,7 @@ from jaxtyping import Array
 from econjax.kernels.axes import read
 from econjax.kernels.compiling import stored
 from econjax.numerics.slopes import Limiter, noise
-from econjax.numerics.tables import rounding, shifted
+from econjax.numerics.tables import Floor, rounding, shifted
 from econjax.numerics.utility import box_cox, logarithm, reciprocal
 
 _FLATTEST = 1e-3
@@ -38,7 +38,7 @@ class Transform:
         alive: Array,
         values: Array,
         slopes: Array,
-        floor: Array | None,
+        floor: Floor | None,
         curvature: Array | None,
         rough: bool,
     ):
@@ -58,18 +58,20 @@ class Transform:
         # Beside a node with no value, y falls to zero where the next cell's line says it does. With a
         # negative slope that would send values to +inf, so there the slopes must show a pole.
         rate_above = shifted((reciprocal(ordinary) - 1) * (1 / widths), -1)
-        pole = 1 - rate_above * widths
+        line = 1 - rate_above * widths
         plausible = (slopes > 0) | (shifted(fall, -1) < 1 - _FLATTEST)
         # A zero just above that node is put on it, unless one more cell carries on the same line.
         bend = jnp.abs(shifted(rate_above, -1) - rate_above * shifted(ordinary, -1)) * widths
-        apart = -pole > jnp.minimum(1e3 * (bend + rounding(bend.dtype)), 0.05)
-        pole = jnp.where(apart, pole, 0)
+        apart = -line > jnp.minimum(1e3 * (bend + rounding(bend.dtype)), 0.05)
+        pole = jnp.where(apart, line, 0)
         if floor is not None:  # risk bends the line, whose zero then lies too low
-            within = (floor > self.starts) & (floor < points)
-            exact = jnp.where(within, self.starts - floor, 0) * reciprocal(
-                jnp.where(within, points - floor, 1)
-            )
+            at = points[0] + floor.pole
+            within = (at > self.starts) & (at < points)
+            exact = jnp.where(within, self.starts - at, 0) * reciprocal(jnp.where(within, points - at, 1))
             pole = jnp.where(exact < pole, exact, pole)
+            # Behind a cliff the line carries on, at least as steeply as if people spent all that they have.
+            hand_to_mouth = jnp.where(self.starts >= 0, self.starts / jnp.where(points > 0, points, 1), 1)
+            pole = jnp.where(points[0] + floor.cliff > self.starts, jnp.minimum(line, hand_to_mouth), pole)
         lowest = jnp.where(alive & ~paired & plausible, pole, ordinary)
         self.offsets, (rate, wanted) = jnp.where(below, 1, lowest), _rates_below(points, seen(fall))
         self.rates = jnp.where(below, rate, (1 - lowest) * (1 / widths))

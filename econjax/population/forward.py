@@ -109,7 +109,8 @@ def over_nodes(
         money = read(points.values[name], position)
         return function(Place(place.values | {name: money}, place.index | {name: position}), *entries)
 
-    stays = alive | (abs(table.floor) < jnp.ptp(points.values[name]) * rounding(table.floor.dtype) ** 0.75)
+    height = jnp.maximum(*table.floor)
+    stays = alive | (height < jnp.ptp(points.values[name]) * rounding(height.dtype) ** 0.75)
     positions, arrays = mended(stays, (jax.lax.broadcasted_iota(jnp.int32, alive.shape, axis), arrays))
     return points.map(moved, stored(positions), *policy, *arrays)
 

@@ -1,5 +1,7 @@
 """Natural borrowing limits under risk, which the models only imply, against a dense NumPy solution."""
 
+import dataclasses
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -92,12 +94,12 @@ def test_expenses_that_can_exceed_income_need_a_reserve_on_a_grid_from_zero():
         100,
         0,
         INCOMES,
-        cash=lambda cash, consumption, income, rent: 1.03 * (cash - consumption) + income - rent,
+        cash=lambda cash, consumption, income, gift: 1.03 * (cash - consumption) + income + gift,
     )
     model = ej.Model(stage, ages=range(AGES))
-    for rent in 0.0, 0.7:
-        limit, expected = truth(AGES, np.tile([0.1, 0.6, 0.3], (3, 1)), 1.03, 2.0, INCOMES - rent, 0)
-        solution = ej.solve(model, {"crra": 2.0, "rent": rent})
+    for gift in 0.0, -0.7:
+        limit, expected = truth(AGES, np.tile([0.1, 0.6, 0.3], (3, 1)), 1.03, 2.0, INCOMES + gift, 0)
+        solution = ej.solve(model, {"crra": 2.0, "gift": gift})
         found = solution.evaluate("consumption", age=0, cash=limit + np.r_[-1e-4, ABOVE])
         assert np.isnan(found[0])
         np.testing.assert_allclose(found[1:], expected, rtol=1e-2)
@@ -110,6 +112,19 @@ def test_a_least_consumption_that_income_always_covers_scares_nobody():
     _, expected = truth(AGES, np.tile([0.1, 0.6, 0.3], (3, 1)), 1.03, 2.0, INCOMES - 0.1, 0)
     solution = ej.solve(ej.Model(stage, ages=range(AGES)), {"crra": 2.0})
     np.testing.assert_allclose(solution.evaluate("consumption", age=0, cash=ABOVE), expected, rtol=1e-2)
+
+
+def test_nobody_risks_cash_below_the_grid_at_which_no_choice_is_left():
+    """Exponential utility is finite there, so only the empty `Interval` forbids it."""
+    incomes, odds = INCOMES - 0.7, np.array([0.1, 0.6, 0.3])
+    stage = saver(400, 0, incomes, cash=lambda cash, consumption, income: cash - consumption + income)
+    stage = dataclasses.replace(stage, reward=lambda consumption: -jnp.exp(-2 * consumption))
+    solution, cash = ej.solve(ej.Model(stage, ages=range(AGES))), np.array([0.3, 0.6, 1.0, 4.0])
+    unconstrained = cash / 2 - np.log(0.93 * odds @ np.exp(-2 * incomes)) / 4
+    found = solution.evaluate("consumption", age=AGES - 2, cash=cash)
+    np.testing.assert_allclose(found, np.minimum(cash - 0.2, unconstrained), atol=1e-4)
+    found = solution.evaluate("consumption", age=0, cash=0.2 * (AGES - 1) + np.array([-1e-4, 1e-4]))
+    assert np.isnan(found[0]) and 0 <= found[1] <= 1e-4
 
 
 @pytest.mark.long
