@@ -34,8 +34,13 @@ class Chunks(NamedTuple):
     """How many chunks may run at once. XLA keeps the short loops of one chunk on a single core."""
 
     @classmethod
-    def of(cls, n: int, chunk: int | None, default: int, devices: Devices | None) -> "Chunks":
-        """Even chunks of at most the user's `chunk` rows, without padding if that is easily had."""
+    def of(
+        cls, n: int, chunk: int | None, default: int, devices: Devices | None, worth_a_core: int = MOST_ROWS
+    ) -> "Chunks":
+        """Even chunks of at most the user's `chunk` rows, without padding if that is easily had.
+
+        Rather than leave cores idle, chunks shrink from the `default` to as few rows as are `worth_a_core`.
+        """
         if chunk is not None and (not isinstance(chunk, int | np.integer) or chunk < 1):
             raise ModelError(
                 f"`chunk` is the whole number of rows that a device takes at once, not {chunk!r}."
@@ -43,10 +48,11 @@ class Chunks(NamedTuple):
         if n > MOST_ROWS:
             raise ModelError(f"One call takes at most {MOST_ROWS:,} rows, not {n:,}. Make several calls.")
         each = -(-n // (devices.count if devices else 1))
-        least = -(-each // int(chunk or default))
-        steps = next((k for k in range(least, least + least // 2 + 1) if each % k == 0), least)
         cores = (os.cpu_count() or 1) if on_cpu() and chunk is None and devices is None else 1
-        return cls(n, -(-each // steps), steps, devices, min(cores, _MOST_THREADS))
+        threads = 1 if transformed() else min(cores, _MOST_THREADS)
+        least = max(-(-each // int(chunk or default)), min(threads, n // worth_a_core))
+        steps = next((k for k in range(least, least + least // 2 + 1) if each % k == 0), least)
+        return cls(n, -(-each // steps), steps, devices, threads)
 
     @property
     def padded(self) -> int:

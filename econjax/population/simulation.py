@@ -73,9 +73,8 @@ def simulate(
     ages, start = _ages(plan, periods), as_start(solution, initial, max_off_grid)
     n = _people(n, start)
     size = _bytes_per_person(plan, len(ages))
-    chunks = Chunks.of(
-        n, chunk, max(streaming.PILOT, min(2**14, 2**25 // size) if on_cpu() else 2**28 // size), spread
-    )
+    most = max(streaming.PILOT, min(2**14, 2**25 // size) if on_cpu() else 2**28 // size)
+    chunks = Chunks.of(n, chunk, most, spread, worth_a_core=2**12)
     if statistics is None:
         _refuse_if_too_large(chunks, size)
     note_population(plan.ages, n)

@@ -63,3 +63,9 @@ def test_an_error_stops_the_chunks_that_have_not_begun():
 
 def test_a_given_chunk_bounds_what_runs_at_once():
     assert Chunks.of(100, 10, 5, None).threads == 1
+
+
+def test_rows_are_shared_among_cores_once_each_gets_enough(monkeypatch):
+    monkeypatch.setattr("os.cpu_count", lambda: 4)
+    monkeypatch.setattr("econjax.population.chunks.on_cpu", lambda: True)
+    assert [Chunks.of(n, None, 1000, None, 100).steps for n in (199, 200, 900, 6000)] == [1, 2, 4, 6]
