@@ -131,6 +131,7 @@ def test_types_with_their_own_risk_aversion():
             np.testing.assert_allclose(found, eaten(cake, crra[kind])[:, 0], rtol=1e-7)
 
 
+@pytest.mark.long
 def test_a_bequest_that_is_more_curved_than_utility_leaves_every_cake_a_value():
     bequest = {"bequest": lambda cash: ej.crra(cash, 4.0)}
     solution = ej.solve(eater(range(20), grid=ej.linear_grid(0, 10, 50), model=bequest), LOG)
@@ -177,7 +178,7 @@ def test_egm_finds_the_top_of_a_jump(bonus):
     np.testing.assert_allclose(found, wanted, atol=2e-3)
 
 
-@pytest.mark.parametrize("kind", ["floor", "work"])
+@pytest.mark.parametrize("kind", ["floor", pytest.param("work", marks=pytest.mark.long)])
 def test_egm_with_a_future_that_is_not_concave_matches_a_fine_search(kind):
     def build(savings, n):
         floor = kind == "floor"
@@ -202,6 +203,7 @@ def test_egm_with_a_future_that_is_not_concave_matches_a_fine_search(kind):
     np.testing.assert_allclose(*(s.evaluate("value", age=0, cash=cash) for s in (egm, fine)), atol=1e-4)
 
 
+@pytest.mark.long
 def test_a_floor_on_cash_that_a_coarse_grid_hides_leaves_everyone_a_choice():
     """The better end of the floor's cell is more than some can save."""
     law = {"cash": lambda savings, income, floor: jnp.maximum(savings + income, floor)}
@@ -211,6 +213,7 @@ def test_a_floor_on_cash_that_a_coarse_grid_hides_leaves_everyone_a_choice():
         assert np.isfinite(solution.evaluate("value", age=np.arange(6)[:, None], cash=cash)).all()
 
 
+@pytest.mark.long
 def test_egm_takes_a_debt_as_its_state():
     """With beta (1 + r) = 1, consumption is the annuity of what income is left after the debt."""
     stage = ej.Stage(
@@ -227,6 +230,7 @@ def test_egm_takes_a_debt_as_its_state():
     np.testing.assert_allclose(found, 2 - 1.25 * debt / (1 + 0.8 + 0.64), rtol=1e-4)
 
 
+@pytest.mark.long
 def test_a_habit_whose_pole_runs_across_both_grids():
     """Consumption above the habit is like any other, at prices that count the habits which it leaves."""
     stage = ej.Stage(
@@ -275,6 +279,7 @@ def test_two_choices_with_a_shared_constraint():
 
 
 @METHODS
+@pytest.mark.long
 def test_a_constraint_written_as_feasible_gives_the_same_slopes_as_a_bound(method):
     params = {"crra": 2.0, "beta": 0.9, "income": 1.0}
     loose = eater(
@@ -437,6 +442,7 @@ def test_gradients_with_risk_match_finite_differences(buffer):
         assert slope == pytest.approx(float(up - down) / 2e-5, rel=1e-5)
 
 
+@pytest.mark.long
 def test_euler_errors_agree_with_the_euler_equation(buffer):
     model, params = buffer
     solution = ej.solve(model, params)
@@ -469,6 +475,7 @@ def test_check_grids_sees_a_grid_that_is_too_coarse():
     assert report.loc[("x", "wider"), "absolute"] == 0
 
 
+@pytest.mark.long
 def test_egm_refuses_a_reward_that_jumps():
     stage = ej.Stage(
         states={"cash": ej.log_grid(0, 8, 40)},

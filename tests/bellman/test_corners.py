@@ -104,6 +104,7 @@ def test_a_firm_without_capital_knows_what_capital_is_worth():
     np.testing.assert_allclose(found, q * capital, rtol=1e-5)
 
 
+@pytest.mark.long
 def test_a_natural_borrowing_limit_that_crosses_the_grid_age_by_age():
     """Debts must only be paid in the end, so the limit is anywhere in its cell, at times next to a node."""
     stage = ej.Stage(
@@ -125,6 +126,7 @@ def test_a_natural_borrowing_limit_that_crosses_the_grid_age_by_age():
         np.testing.assert_allclose(found, wealth / (growth ** np.arange(60)).sum(), rtol=1e-6)
 
 
+@pytest.mark.long
 def test_a_steep_cost_that_leaves_money_for_few_choices_leaves_everyone_a_value():
     """Any move of the stock costs more than it could bring, and only those under 0.02 can be paid for."""
     stock = ej.linear_grid(0.3, 10, 12)
@@ -143,6 +145,7 @@ def test_a_steep_cost_that_leaves_money_for_few_choices_leaves_everyone_a_value(
     np.testing.assert_allclose(solution.evaluate("kept", age=0, stock=stock.points), stock.points, rtol=1e-7)
 
 
+@pytest.mark.long
 def test_a_wiggle_in_the_future_that_passes_for_a_jump_does_not_make_people_spend_everything():
     ages = range(70, 82)
     changes = {"risk_aversion": 9.112, "discount_factor": 0.984, "gross_return": 0.971, "floor": 6.142}
@@ -151,6 +154,7 @@ def test_a_wiggle_in_the_future_that_passes_for_a_jump_does_not_make_people_spen
     assert (np.diff(solution.history[0]["consume"].tables["value"].values) > 0).all()
 
 
+@pytest.mark.long
 def test_float32_refuses_utility_that_it_cannot_hold():
     stage = ej.Stage(
         states={"cash": lambda unit, least: ej.linear_grid(least * unit, 10 * unit, 40)},

@@ -127,6 +127,7 @@ def test_a_long_chain_of_states_with_a_discount_near_one():
     assert ej.solve(ej.Model(stage)).evaluate("value", x=0) == pytest.approx(expected, rel=1e-9)
 
 
+@pytest.mark.long
 def test_aiyagari_s_household_converges_at_every_interest_rate():
     """At a few of them, the lowest slopes of one row fit a power by chance."""
     model, params = aiyagari.household(53), aiyagari.parameters(2.5)
@@ -152,6 +153,7 @@ def indivisible_labour():
 
 
 @pytest.mark.parametrize("effort", [0.8, 0.9, 1.0])
+@pytest.mark.long
 def test_a_choice_that_would_flip_for_ever_is_held(indivisible_labour, effort):
     """At these parameters some node's choice of work has no fixed point. The truth is a fine grid's."""
     solution = ej.solve(indivisible_labour, {"effort": effort}, max_steps=200)

@@ -103,7 +103,7 @@ def test_a_borrowing_limit_that_moves_with_age():
     )
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_two_continuous_choices_over_time():
     """With logs, consumption and leisure take fixed shares of full wealth."""
     stage = ej.Stage(

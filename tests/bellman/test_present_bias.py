@@ -48,6 +48,7 @@ def biased(ages, n_points):
     return ej.Model(stage, ages=ages)
 
 
+@pytest.mark.long
 def test_rounding_does_not_grow_over_a_long_life_on_a_fine_grid():
     model = biased(range(60), 400)
     for bias, crra in (0.7, 2.0), (0.7, 1.0), (0.5, 0.7):

@@ -53,6 +53,7 @@ def test_fake_news_against_brute_force(steady, jacobian, date):
         assert_allclose((up[name] - down[name]) / 2e-4, column, atol=5e-4 * abs(column).max())
 
 
+@pytest.mark.long
 def test_a_longer_horizon_extends_the_households_matrices(steady, jacobian, monkeypatch):
     """With many more dates than table entries, they are found by another route."""
     monkeypatch.setattr(fake_news, "LARGEST_MATRIX", 1000)
@@ -87,7 +88,7 @@ def test_a_deep_slump_needs_no_jacobian_to_be_passed(steady, jacobian):
     assert_allclose(alone["capital"], path_after(steady, jacobian, tfp - 1)["capital"], rtol=1e-7)
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_the_gradient_of_the_interest_rate(steady):
     def rate(beta):
         return ej.equilibrium(ECONOMY, PARAMS | {"beta": beta}, start=steady, tolerance=1e-10)["r"]

@@ -49,7 +49,7 @@ def moving(age, z, record, house, loan, assets):
     return np.array(values)
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_values_and_homes():
     solution = ej.solve(housing.build(AGES, RETIREMENT, n_assets=200, n_records=11), P)
     assets, homes = np.array([0.0, 0.5, 1.5, 4.0]), set()

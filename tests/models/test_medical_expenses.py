@@ -1,6 +1,7 @@
 """The model of medical expenses against a dense search, which needs no concavity."""
 
 import numpy as np
+import pytest
 from econjax.models import medical_expenses
 
 import econjax as ej
@@ -37,6 +38,7 @@ def savings_values():
     return ahead
 
 
+@pytest.mark.long
 def test_values_and_consumption():
     solution = ej.solve(medical_expenses.build(AGES, n_points=1000, n_transitory=2, top=300), PARAMS)
     ahead, cash = savings_values(), np.array([8.0, 12, 20, 35, 60, 100, 200])

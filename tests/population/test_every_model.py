@@ -154,7 +154,8 @@ CASES = {
 
 
 QUICK = {"bus_engine", "job_search", "occupational_choice", "sovereign_default"}
-MARKS = dict.fromkeys(QUICK, ()) | dict.fromkeys(["durables", "housing", "two_asset"], pytest.mark.long)
+LONG = {"durables", "housing", "medical_expenses", "olg", "portfolio_choice", "two_asset", "work_and_save"}
+MARKS = dict.fromkeys(QUICK, ()) | dict.fromkeys(LONG, pytest.mark.long)
 
 
 @pytest.fixture(scope="module", params=[pytest.param(n, marks=MARKS.get(n, pytest.mark.slow)) for n in CASES])

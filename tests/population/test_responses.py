@@ -36,6 +36,7 @@ def test_marginal_propensities(baseline):
         exact.mean(ej.mpc(cash="wealth"))
 
 
+@pytest.mark.long
 def test_consumption_equivalent_without_homothetic_utility(model, baseline):
     reform = ej.solve(model, {"income": 2.0, "bonus": -0.05})
 

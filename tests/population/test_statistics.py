@@ -75,6 +75,7 @@ def test_streaming_gives_the_panels_statistics(patient, measured):
         np.testing.assert_allclose(streamed[name], value, rtol=1e-9, atol=1e-12, err_msg=name)
 
 
+@pytest.mark.long
 def test_streamed_ranks_of_a_continuous_variable_stay_within_the_stated_error(saver):
     def ranks(people):
         return (
