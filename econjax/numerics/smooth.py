@@ -177,6 +177,9 @@ class SmoothTable(eqx.Module):
             z = stored(box_cox(jnp.where(gone, 1, y), power))
             gone |= doomed(z)  # with high risk aversion it overflows short of the pole
             value = _polynomial(cubic, z) * (1 + sum(end.bend for end in ends.values()))
+            if self.cliffs is not None:
+                margin = x - read(self.cliffs, self._row(point))
+                gone, value = gone | (margin < 0), value - cubic[1] * rate * _rail(margin, along.points)
             slopes = {k: _polynomial(numbers(7 + 4 * self.lesser.index(k), 4), z) for k in offsets | ends}
             for k, reach in (offsets | {k: end.reach for k, end in ends.items()}).items():
                 value += slopes[k] * reach
@@ -200,8 +203,6 @@ class SmoothTable(eqx.Module):
         value = jnp.where(value > ceiling, ceiling, value) if self.lesser else value
         for k, (outer, inner) in edges.items():
             value += cells[k].onward(outer, inner, self.flattening[k])
-        if self.cliffs is not None:
-            lost |= x < read(self.cliffs, self._row(point))
         return stored(jnp.where(lost, doom(x.dtype), value))
 
 
@@ -218,6 +219,17 @@ class _Blend(NamedTuple):
 def _polynomial(c: Sequence[Array], z: Array) -> Array:
     inside = jnp.where(z > 1e-9, 0, z)  # past the last node only the straight part carries on
     return c[0] + c[1] * z + inside * (inside * (c[2] + c[3] * inside))
+
+
+def _rail(margin: Array, points: Array) -> Array:
+    """A loss of money that grows steeply within a hundredth of the first cell of a cliff.
+
+    A choice that the cliff holds back then has a smooth peak, and so its derivatives. Someone whom the
+    model puts on the very edge loses nothing.
+    """
+    width = 0.01 * (points[1] - points[0])
+    depth = jnp.where((margin > 10 * rounding(margin.dtype) * width) & (margin < width), width - margin, 0)
+    return depth * depth * depth * (1e3 / width**2)
 
 
 class _End(NamedTuple):
