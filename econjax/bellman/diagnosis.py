@@ -106,6 +106,11 @@ def _raise_at(
 
 
 def _not_converged(report: fixed_point.Convergence, tolerance: float, dtype: Any) -> str:
+    if report.outcome == fixed_point.NO_VALUE:
+        return (
+            "No state has a choice that can be kept up for ever. Check `feasible` and the bounds, and that "
+            "the grid reaches the money that the worst run of shocks would use up."
+        )
     discount = f"{float(report.discount):.8g}"
     causes = {
         fixed_point.UNDISCOUNTED: f"The future is discounted by {discount}, survival and growth included, so "

@@ -125,10 +125,10 @@ class Exhaustive(Method):
         """Climb from the scan's best point, and then from its rival, in one loop that compiles once."""
         pieces, shape = self._scan_shape(problem.node)
         best, rival = _two_peaks(heights, unravel(jnp.maximum(indices, 0), shape)[0], shape[0])
-        rival = jnp.where(problem.held.index >= 0, -1, rival) if problem.held else rival
         radius = jnp.asarray(1 / (pieces * shape[0] - 1), heights.dtype)
         zeros = jnp.zeros(best.shape, heights.dtype)
-        held = problem.starts or (zeros + jnp.nan,) * len(shape)
+        unheld = (zeros + jnp.nan,) * len(shape)
+        held = problem.starts or unheld
 
         def climb(place: Place, piece: Array, indices: Array, given: Any, moved: Array) -> Any:
             starts = self._shares(problem, piece, unravel(jnp.maximum(indices[piece], 0), shape))
@@ -139,14 +139,21 @@ class Exhaustive(Method):
             peaks, top = climb_all(height, starts, radius, args, problem.edges)
             return peaks, jnp.where(piece < 0, -jnp.inf, top)
 
+        def second(top: Array) -> Array:
+            """A choice that is held has no rival, unless it has lost its value."""
+            if problem.held is None:
+                return rival
+            return jnp.where(problem.held.index >= 0, jnp.where(attained(top), -1, best), rival)
+
         def attempt(last: tuple[Array, tuple[Peak, ...], Array]) -> tuple[Array, tuple[Peak, ...], Array]:
             turn, peaks, top = last
-            new = problem.points.map(climb, jnp.where(turn == 0, best, rival), indices, held, moved)
+            piece, given = either(turn == 0, (best, held), (second(top), unheld))
+            new = problem.points.map(climb, piece, indices, given, moved)
             peaks, top = either((turn == 0) | (new[1] > top), new, (peaks, top))
             return turn + 1, peaks, top
 
-        turns, none = 1 + (rival >= 0).any(), (jnp.int32(0), (as_peak(zeros),) * len(shape), zeros)
-        return lax.while_loop(lambda last: last[0] < turns, attempt, none)[1:]
+        none = jnp.int32(0), (as_peak(zeros),) * len(shape), zeros
+        return lax.while_loop(lambda last: last[0] < 1 + (second(last[2]) >= 0).any(), attempt, none)[1:]
 
 
 def _two_peaks(heights: Array, along: Array, length: int) -> tuple[Array, Array]:

@@ -72,16 +72,19 @@ def _operator(settings: Settings, parameters: Parameters, rough: bool = False) -
 
         return ravel_pytree(jax.tree.map(of, unflatten(x), is_leaf=lambda t: isinstance(t, Table)))[0]
 
-    marked = {
-        name: tables | {"value": dataclasses.replace(tables["value"], values=tables["value"].values + 1)}
-        for name, tables in blank.items()
-    }
-    is_value = ravel_pytree(marked)[0] > 0
+    def marked(part: str) -> Array:
+        def mark(path: Any, x: Array) -> Array:
+            return jnp.full(x.shape, (path[1].key, path[2].name) == ("value", part))
+
+        return ravel_pytree(jax.tree.map_with_path(mark, blank))[0]
+
+    is_value = marked("values")
     operator = Operator(
         step,
         lambda x, solved: _entries(plan, again(x, holding_notches(solved))),
         scale,
         is_value,
+        marked("floor"),
         _monotone(plan),
         plan.smooth,
         reads(plan) * (64 if plan.smooth else 1) <= _LARGEST_DENSE_WORK and is_value.size <= LARGEST_DENSE,

@@ -18,10 +18,11 @@ from econjax.kernels.indices import repeat
 from econjax.numerics.linear import STEPS, Linear, Vector, factorised, restarted, solve_once
 from econjax.numerics.selecting import either
 
-CONVERGED, RUNNING, OUT_OF_STEPS, UNDISCOUNTED, ROUNDING, NOT_A_NUMBER = range(6)
+CONVERGED, RUNNING, OUT_OF_STEPS, UNDISCOUNTED, ROUNDING, NOT_A_NUMBER, NO_VALUE = range(7)
 _FREE, _HELD, _FREED = range(3)
 _TRIFLE = 1e-3
 """The largest relative gain in a value that holding its choice may give up."""
+_CALM = 1e-6
 
 
 class Convergence(NamedTuple):
@@ -77,6 +78,8 @@ class Operator(NamedTuple):
     scale: Callable[[Vector], Vector]
     """The size against which each entry's error is measured."""
     is_value: Vector
+    is_limit: Vector
+    """The entries that say where others are infinite. Newton's method cannot follow them past a node."""
     monotone: bool
     """Whether Newton's method is policy iteration, which converges from anywhere."""
     smooth: bool
@@ -195,7 +198,8 @@ def advance(operator: Operator, state: Iterate, tolerance: float, max_steps: int
     after_newton = state.bar < jnp.inf
     misstep = after_newton & (broken | ~steady | (residual > state.bar))
     arrived = 10 * residual <= tolerance * (1 - state.report.discount)
-    tried = steady & ~broken & ~misstep & ((state.wait <= 0) | arrived)
+    calm = jnp.where(operator.is_limit, jnp.abs(gap), 0).max() <= _CALM
+    tried = steady & calm & ~broken & ~misstep & ((state.wait <= 0) | arrived)
 
     def newton() -> tuple[Vector, Array, Array, Array]:
         apply = newton_matrix(operator, x, by_products, finite, scale)
@@ -214,6 +218,7 @@ def advance(operator: Operator, state: Iterate, tolerance: float, max_steps: int
     taken = tried & jnp.isfinite(step).all()
     failed = misstep | (tried & ~taken)
     steps = state.report.steps + 1
+    outcome = jnp.where((finite & operator.is_value).any() | after_newton, outcome, NO_VALUE)
     outcome = jnp.where(broken & ~after_newton, NOT_A_NUMBER, outcome)
     outcome = jnp.where((outcome == RUNNING) & (steps >= max_steps), OUT_OF_STEPS, outcome)
     # Where Newton's method keeps failing, plain steps may swing to and fro. Half steps settle that.

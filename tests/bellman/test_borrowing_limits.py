@@ -117,14 +117,37 @@ def test_a_least_consumption_that_income_always_covers_scares_nobody():
 def test_nobody_risks_cash_below_the_grid_at_which_no_choice_is_left():
     """Exponential utility is finite there, so only the empty `Interval` forbids it."""
     incomes, odds = INCOMES - 0.7, np.array([0.1, 0.6, 0.3])
-    stage = saver(400, 0, incomes, cash=lambda cash, consumption, income: cash - consumption + income)
+    stage = saver(
+        400, 0, INCOMES, cash=lambda cash, consumption, income, rent: cash - consumption + income - rent
+    )
     stage = dataclasses.replace(stage, reward=lambda consumption: -jnp.exp(-2 * consumption))
-    solution, cash = ej.solve(ej.Model(stage, ages=range(AGES))), np.array([0.3, 0.6, 1.0, 4.0])
+    model, cash = ej.Model(stage, ages=range(AGES)), np.array([0.3, 0.6, 1.0, 4.0])
     unconstrained = cash / 2 - np.log(0.93 * odds @ np.exp(-2 * incomes)) / 4
-    found = solution.evaluate("consumption", age=AGES - 2, cash=cash)
-    np.testing.assert_allclose(found, np.minimum(cash - 0.2, unconstrained), atol=1e-4)
-    found = solution.evaluate("consumption", age=0, cash=0.2 * (AGES - 1) + np.array([-1e-4, 1e-4]))
-    assert np.isnan(found[0]) and 0 <= found[1] <= 1e-4
+    at = {"age": np.r_[[AGES - 2] * 4, 0, 0], "cash": np.r_[cash, 0.2 * (AGES - 1) + np.array([-1e-4, 1e-4])]}
+    found, slopes = jax.jvp(
+        lambda rent: ej.solve(model, {"rent": rent}).evaluate("consumption", **at), (0.7,), (1.0,)
+    )
+    np.testing.assert_allclose(found[:4], np.minimum(cash - 0.2, unconstrained), atol=1e-3)  # 1% of a cell
+    np.testing.assert_allclose(slopes[:4], np.where(cash - 0.2 < unconstrained, -1, -0.5), atol=1e-3)
+    assert np.isnan(found[4]) and 0 <= found[5] <= 1e-4
+
+
+def test_an_infinite_horizon_builds_up_the_reserve_for_a_least_consumption():
+    stage = saver(
+        200,
+        0.3,
+        INCOMES,
+        cash=lambda cash, consumption, income, rent: 1.03 * (cash - consumption) + income - rent,
+    )
+    model = ej.Model(stage)
+    for rent in 0.3, 0.4:
+        limit = (1.03 * 0.3 + rent - INCOMES[0]) / 0.03
+        found = ej.solve(model, {"crra": 2.0, "rent": rent}).evaluate(
+            "consumption", cash=limit + np.array([-1e-4, 1e-4])
+        )
+        np.testing.assert_allclose(found, [np.nan, 0.3], atol=1e-4)
+    with pytest.raises(ej.ModelError, match="No state has a choice that can be kept up"):
+        ej.solve(model, {"crra": 2.0, "rent": 3.0})
 
 
 @pytest.mark.long

@@ -16,6 +16,7 @@ def test_steps_that_would_swing_for_ever_settle():
         frozen=lambda x, kept: 0.99 * x,
         scale=jnp.ones_like,
         is_value=jnp.ones(1, bool),
+        is_limit=jnp.zeros(1, bool),
         monotone=False,
         smooth=True,
         dense=True,
