@@ -178,8 +178,8 @@ class SmoothTable(eqx.Module):
             gone |= doomed(z)  # with high risk aversion it overflows short of the pole
             value = _polynomial(cubic, z) * (1 + sum(end.bend for end in ends.values()))
             if self.cliffs is not None:
-                margin = x - read(self.cliffs, self._row(point))
-                gone, value = gone | (margin < 0), value - cubic[1] * rate * _rail(margin, along.points)
+                cliff = read(self.cliffs, self._row(point))
+                gone, value = gone | (x < cliff), value - cubic[1] * rate * _rail(x, cliff, along.points)
             slopes = {k: _polynomial(numbers(7 + 4 * self.lesser.index(k), 4), z) for k in offsets | ends}
             for k, reach in (offsets | {k: end.reach for k, end in ends.items()}).items():
                 value += slopes[k] * reach
@@ -221,14 +221,15 @@ def _polynomial(c: Sequence[Array], z: Array) -> Array:
     return c[0] + c[1] * z + inside * (inside * (c[2] + c[3] * inside))
 
 
-def _rail(margin: Array, points: Array) -> Array:
+def _rail(x: Array, cliff: Array, points: Array) -> Array:
     """A loss of money that grows steeply within a hundredth of the first cell of a cliff.
 
     A choice that the cliff holds back then has a smooth peak, and so its derivatives. Someone whom the
     model puts on the very edge loses nothing.
     """
-    width = 0.01 * (points[1] - points[0])
-    depth = jnp.where((margin > 10 * rounding(margin.dtype) * width) & (margin < width), width - margin, 0)
+    margin, width = x - cliff, 0.01 * (points[1] - points[0])
+    edge = 64 * jnp.finfo(x.dtype).eps * (jnp.abs(x) + (jnp.abs(points[0]) + jnp.abs(points[1])))
+    depth = jnp.where((margin > edge) & (margin < width), width - margin, 0)
     return depth * depth * depth * (1e3 / width**2)
 
 
