@@ -10,8 +10,9 @@ from benchmarks.reference import results
 
 pytestmark = pytest.mark.optimised
 
+LONG = {"durables", "olg", "two_asset"}
 FILES = [
-    pytest.param(file, id=file.stem, marks=[pytest.mark.long] * (file.stem in ("durables", "two_asset")))
+    pytest.param(file, id=file.stem, marks=[pytest.mark.long] * (file.stem in LONG))
     for file in sorted((Path(__file__).parent / "reference").glob("*.json"))
 ]
 

@@ -30,7 +30,11 @@ def eater(ages, method=None, grid=None, model=None, **changes):
 LOG = {"crra": 1.0, "beta": 1.0, "income": 0.0}
 
 
-@pytest.fixture(scope="module", params=[None, ej.Exhaustive(16)], ids=["egm", "search"])
+@pytest.fixture(
+    scope="module",
+    params=[None, pytest.param(ej.Exhaustive(16), marks=pytest.mark.long)],
+    ids=["egm", "search"],
+)
 def two_ages(request):
     return eater(range(2), request.param)
 
@@ -118,6 +122,7 @@ def test_a_floor_on_consumption_at_the_lowest_node(long_life, crra):
     np.testing.assert_allclose(found, eaten(cake, crra)[:, 0], rtol=1e-3)
 
 
+@pytest.mark.long
 def test_types_with_their_own_risk_aversion():
     states = {"kind": ej.Discrete([0, 1]), "cash": lambda lowest: ej.linear_grid(lowest, 10, 30)}
     model = eater(

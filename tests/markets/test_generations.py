@@ -51,7 +51,6 @@ def test_nothing_moves_without_a_change(steady, jacobian):
     assert_allclose(after(steady, jacobian)["r"], steady["r"], atol=1e-10)
 
 
-@pytest.mark.long
 def test_a_cohort_lives_as_one_household_would_at_the_same_prices(steady, jacobian):
     path, birth = after(steady, jacobian, payroll_tax=[0.12, 0.12, 0.12, 0.05]), 1
     assert abs(path.residuals["goods_market"]).max() < 1e-9

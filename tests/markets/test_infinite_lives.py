@@ -40,6 +40,7 @@ def test_case_17_patient_households_on_a_short_grid():
         ej.equilibrium(ECONOMY, PARAMS | {"tfp": 5.0})
 
 
+@pytest.mark.long
 def test_a_bad_parameter_is_reported_in_the_households_terms():
     with pytest.raises(ej.ModelError, match=r"No trial succeeded.*`efficiency`.*row"):
         ej.equilibrium(ECONOMY, PARAMS | {"income_transition": 0.9 * PARAMS["income_transition"]})

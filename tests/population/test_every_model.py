@@ -154,7 +154,16 @@ CASES = {
 
 
 QUICK = {"bus_engine", "job_search", "occupational_choice", "sovereign_default"}
-LONG = {"durables", "housing", "medical_expenses", "olg", "portfolio_choice", "two_asset", "work_and_save"}
+LONG = {
+    "buffer_stock_infinite",
+    "durables",
+    "housing",
+    "medical_expenses",
+    "olg",
+    "portfolio_choice",
+    "two_asset",
+    "work_and_save",
+}
 MARKS = dict.fromkeys(QUICK, ()) | dict.fromkeys(LONG, pytest.mark.long)
 
 
