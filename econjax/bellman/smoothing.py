@@ -5,7 +5,6 @@ from collections.abc import Mapping
 
 import jax
 import jax.numpy as jnp
-from jax import lax
 from jaxtyping import Array
 
 from econjax.bellman.person import Person
@@ -105,24 +104,27 @@ def curvature_of(inputs: Inputs) -> Array | None:
     if segment is None or node is None or not plan.smooth:
         return None
     context, choice = inputs.at(segment.positions[0]), spending_choices(node)[0]
-    place = _well_off(node, context)
 
-    def reward(share: Array, live: Array | None = None) -> Array:
+    def person(share: Array, corner: Array, live: Array | None = None) -> Person:
         shares = tuple(
             share if name == choice else jnp.full_like(share, 0.1) for name in node.layout.intervals
         )
-        return Person(node, context, place, live).within_bounds(shares).real("reward")
+        return Person(node, context, _in_corner(node, context, corner), live).within_bounds(shares)
 
-    trials = jnp.array([0.5, 0.02, 0.98], plan.dtype)
-    defined = jnp.isfinite(lax.stop_gradient(jax.vmap(reward)(trials)))
+    def has_room(share: Array, corner: Array) -> Array:
+        return jnp.isfinite(person(share, corner).real("reward")) & (person(share, corner).width(choice) > 0)
+
+    shares, corners = jnp.array([0.5, 0.02, 0.98] * 3, plan.dtype), jnp.arange(9, dtype=jnp.int32) // 3
+    defined = jax.vmap(has_room)(shares, corners)
+    first_defined = jnp.argmax(defined)
 
     def derivatives(share: Array, order: int) -> tuple[Array, ...]:
         if not order:
-            return (reward(share, defined.any()),)
+            return (person(share, corners[first_defined], defined.any()).real("reward"),)
         lower, higher = jax.jvp(lambda x: derivatives(x, order - 1), (share,), (jnp.ones_like(share),))
         return (*lower, higher[-1])
 
-    _, first, second, third = derivatives(trials[jnp.argmax(defined)], 3)
+    _, first, second, third = derivatives(shares[first_defined], 3)
     usable = (second < 0) & (first * third > 1.03 * second**2) & (first * third < 11 * second**2)
     otherwise = jnp.where((second < 0) & (jnp.abs(first * third) < second**2 / 2), 0, 1.5).astype(plan.dtype)
     first, second, third = (
@@ -131,15 +133,20 @@ def curvature_of(inputs: Inputs) -> Array | None:
     return 1 / (first / second * third / second - 1)
 
 
-def _well_off(node: Node, context: Context) -> Place:
-    """Someone at the top of every grid, with middling choices and draws."""
-    points = Points.product(context, node.layout.states | node.layout.finite | node.layout.tastes)
-    place = points.at(
-        tuple(jnp.int32(n - 1 if k < len(node.layout.states) else n // 2) for k, n in enumerate(points.shape))
-    )
+def _in_corner(node: Node, context: Context, corner: Array) -> Place:
+    """Someone with middling choices and draws, in a corner of the states where people may be well off.
+
+    That is the top of every grid (0), the top of the money alone (1), or the bottom, as with a debt (2).
+    """
+    layout = node.layout
+    points = Points.product(context, layout.states | layout.finite | layout.tastes)
+    index = [jnp.int32(n // 2) for n in points.shape]
+    for k, n in enumerate(layout.shape):
+        index[k] = jnp.where(corner <= (k == main_axis(context.plan, layout)), n - 1, 0).astype(jnp.int32)
+    place = points.at(tuple(index))
     if node.parent is None:
         return place
-    person = Person(node.parent, context, _well_off(node.parent, context))
+    person = Person(node.parent, context, _in_corner(node.parent, context, corner))
     person = person.within_bounds(tuple(jnp.full(len(node.parent.layout.intervals), 0.5, context.plan.dtype)))
     for draw in node.parent.draws:
         person = person.drawing(draw, jnp.int32(len(person.odds(draw)) // 2))
