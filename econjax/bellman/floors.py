@@ -15,6 +15,7 @@ from jaxtyping import Array
 from econjax.bellman.loops import search_here
 from econjax.bellman.person import Person, n_options, positions_of
 from econjax.bellman.points import Points
+from econjax.bellman.smoothing import main_axis
 from econjax.kernels.indices import unravel
 from econjax.model.inputs import Context
 from econjax.model.node import Draw, Move, Node
@@ -28,10 +29,12 @@ _Moved = Callable[[Array], Person]
 
 
 def floor_axis(plan: Plan, stage: str) -> int | None:
-    """The axis of a stage's floor: its only grid. Without risk it needs none, as the slopes show the pole."""
-    grids = [k for k, space in enumerate(plan.layouts[stage].states.values()) if space.continuous]
-    risky = any(node.draws or any(move.mixed for move in node.moves) for node in plan.nodes())
-    return grids[0] if plan.sloped and risky and len(grids) == 1 else None
+    """The axis of a stage's floor: its money. With one grid and no risk, the slopes alone show the pole."""
+    if "floors" not in plan.memo:
+        risky = any(node.draws or any(move.mixed for move in node.moves) for node in plan.nodes())
+        grids = max(sum(s.continuous for s in layout.states.values()) for layout in plan.layouts.values())
+        plan.memo["floors"] = plan.sloped and (risky or grids > 1)
+    return main_axis(plan, plan.layouts[stage]) if plan.memo["floors"] else None
 
 
 def floors(node: Node, context: Context, points: Points, table: Table) -> Floor | None:

@@ -123,11 +123,10 @@ def blank_tables(plan: Plan, stages: tuple[str, ...], expected: float = 0) -> di
     def table(stage: str, is_value: bool) -> Table:
         layout, sloped, axis = plan.layouts[stage], sloped_states(plan, stage), floor_axis(plan, stage)
         zeros = jnp.zeros(layout.shape, plan.dtype)
-        rows = zeros.max(axis, keepdims=True)
         return Table(
             zeros + (0 if is_value else expected),
             tuple(zeros if name in sloped else None for name in layout.states) if sloped else (),
-            Floor(rows, rows - jnp.inf) if is_value and axis is not None else None,
+            Floor.unknown(zeros.max(axis, keepdims=True)) if is_value and axis is not None else None,
         )
 
     return {s: {c: table(s, c == "value") for c in plan.channels[s]} for s in stages}

@@ -101,7 +101,7 @@ def write_stages(solution: Solution, masses: tuple[Masses, ...] | None = None) -
     return groups
 
 
-_NO_FLOOR = {"floor": 0.0, "cliff": -np.inf}
+_FLOOR_NAMES = {"pole": "floor", "cliff": "cliff"}
 _REPORTED = ("steps", "residual", "error", "discount")
 
 
@@ -111,8 +111,8 @@ def _variables(layout: Layout, solved: Solved) -> dict[str, Any]:
     for name, table in solved.tables.items():
         slopes = zip(layout.states, table.slopes, strict=False)
         variables |= {name: table.values} | {f"{name}.slope.{s}": x for s, x in slopes if x is not None}
-        for kind, heights in zip(_NO_FLOOR, table.floor or (), strict=False):
-            variables[f"{name}.{kind}"] = np.broadcast_to(heights, table.values.shape)
+        for kind, heights in table.floor._asdict().items() if table.floor else ():
+            variables[f"{name}.{_FLOOR_NAMES[kind]}"] = np.broadcast_to(heights, table.values.shape)
     chosen = choice_variables(layout, pick.index, tuple(peak.share for peak in pick.peaks))
     for name, peak in zip(layout.intervals, pick.peaks, strict=True):
         chosen |= {f"{name}.edge_gap": peak.gap, f"{name}.kind": peak.kind}
@@ -179,9 +179,9 @@ def _solved(plan: Plan, stage: str, variables: dict[str, Any]) -> Solved:
     layout, sloped, axis = plan.layouts[stage], sloped_states(plan, stage), floor_axis(plan, stage)
     floor = None
     if axis is not None:
-        zeros = np.zeros_like(variables["value"])
-        heights = (variables.get(f"value.{kind}", zeros + none) for kind, none in _NO_FLOOR.items())
-        floor = Floor(*(x.take([0], axis - len(layout.states)) for x in heights))
+        unknown = Floor.unknown(np.zeros_like(variables["value"]))._asdict()
+        heights: Any = (variables.get(f"value.{_FLOOR_NAMES[kind]}", x) for kind, x in unknown.items())
+        floor = Floor(*(np.take(x, [0], axis - len(layout.states)) for x in heights))
     tables = {
         name: Table(
             variables[name],

@@ -23,6 +23,8 @@ _FREE, _HELD, _FREED = range(3)
 _TRIFLE = 1e-3
 """The largest relative gain in a value that holding its choice may give up."""
 _CALM = 1e-6
+"""How little a limit must move in a plain step for Newton's to be tried. Its jump is many such steps long,
+and should still pass no node."""
 
 
 class Convergence(NamedTuple):

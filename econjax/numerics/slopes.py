@@ -26,20 +26,21 @@ def _steepest(chord: Array, other: Array) -> Array:
     return 2 * (jnp.abs(chord) + jnp.abs(other))
 
 
-def _held_to(slope: Array, limit: Array) -> Array:
+def held_to(slope: Array, limit: Array) -> Array:
+    """`slope`, if it is no steeper than `limit`."""
     return jnp.where(jnp.abs(slope) > limit, jnp.sign(slope) * limit, slope)
 
 
 def without_overshoot(left: Array, right: Array, rise: Array) -> tuple[Array, Array]:
     """Where both slopes agree, the cubic must not pass its right end (Fritsch and Carlson, 1980)."""
-    right = _held_to(right, _steepest(rise, left))
-    other = jnp.where(left * right > 0, _held_to(right, rise / 2), right)
-    return _held_to(left, _steepest(rise, other)), right
+    right = held_to(right, _steepest(rise, left))
+    other = jnp.where(left * right > 0, held_to(right, rise / 2), right)
+    return held_to(left, _steepest(rise, other)), right
 
 
 def within_reason(left: Array, right: Array, rise: Array) -> tuple[Array, Array]:
     """Only an absurd slope is given up, since that leaves a kink at which an infinite horizon can cycle."""
-    return _held_to(left, 30 * _steepest(rise, right)), right
+    return held_to(left, 30 * _steepest(rise, right)), right
 
 
 def noise(values: Array) -> Array:
@@ -72,7 +73,7 @@ def _limited_parabolas(chords: list[_Chord], axis: int) -> Array:
     slopes = _parabolas(chords)
     for by, (chord, nearness) in zip(_SIDES, chords, strict=True):
         limit = 2 * jnp.abs(chord) + jnp.abs(shifted(chord, by, axis))
-        slopes = jnp.where(nearness * shifted(nearness, by, axis) > 0, _held_to(slopes, limit), slopes)
+        slopes = jnp.where(nearness * shifted(nearness, by, axis) > 0, held_to(slopes, limit), slopes)
     # An end has only its chord, which is too steep to extrapolate by if the curve flattens towards it.
     below, above = (nearness > 0 for _, nearness in chords)
     inner = jnp.where(below, shifted(slopes, 1, axis), shifted(slopes, -1, axis))
@@ -86,7 +87,7 @@ def twists(slopes: Array, alive: Array, points: Array, axis: int) -> Array:
     found = _limited_parabolas(chords, axis)
     for by, (_, nearness) in zip(_SIDES, chords, strict=True):
         dips = (nearness > 0) & (slopes * shifted(slopes, by, axis) > 0) & (by * found * slopes > 0)
-        found = jnp.where(dips, _held_to(found, 3 * jnp.abs(slopes) * nearness), found)
+        found = jnp.where(dips, held_to(found, 3 * jnp.abs(slopes) * nearness), found)
     return found
 
 
@@ -99,8 +100,16 @@ def tamed(slopes: Array, values: Array, alive: Array, points: Array, axis: int) 
         least = _steepest(rise, shifted(slopes, by, axis))
         steep = (nearness > 0) & (jnp.abs(slopes) > least + rise)
         limit = least + rise * ((least + rise) / jnp.where(steep, jnp.abs(slopes), 1))
-        held = jnp.where(steep, _held_to(held, limit), held)
+        held = jnp.where(steep, held_to(held, limit), held)
     return held
+
+
+def below_the_top(slopes: Array, values: Array, points: Array, axis: int, main: int) -> Array:
+    """`slopes` along `axis`, held so that no cubic lifts a value above those at the end of `main`."""
+    usual, best = (lax.slice_in_dim(x, -1, None, axis=main) for x in (slopes, values))
+    widths = jnp.maximum(points - shifted(points, 1), shifted(points, -1) - points)
+    room = 3 * jnp.abs(best - values) * (1 / widths).reshape(-1, *[1] * (values.ndim - axis - 1))
+    return usual + held_to(slopes - usual, room)
 
 
 def flattening(slopes: Array, axis: int) -> Array:

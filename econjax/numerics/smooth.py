@@ -4,17 +4,18 @@ Along the main axis (cash or savings), each cell holds a cubic in a variable tha
 has its pole at the top, so its table is kept as one of minus the debt.
 
 The other axes blend these splines, and splines of the slopes along those axes, by cubic Hermite
-weights (Adini's element). The result has a continuous slope along the main axis, and along a second.
+weights. The result has a continuous slope along the main axis, and along a second. Slopes along them are
+those at a constant height above the floor, which `shear` explains.
 
-A pole may run slantwise across the grids, as that of a habit does. Rows then blow up at different places,
-and their slopes cannot be blended. So the nodes just above it go without, and no point of such a table may
-be higher than the nodes around it. Nor may it with a pole on one of several lesser axes, because the
-element then gives the far corner a negative weight.
+Where rows lose their value in other places, their slopes cannot be blended. So the nodes just above go
+without, and no point of such a table may be higher than the nodes around it. Nor may it with a pole on one
+of several lesser axes, because the weights then give the far corner a negative one.
 """
 
 import math
-from collections.abc import Sequence
-from typing import NamedTuple, cast
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, cast
 
 import equinox as eqx
 import jax
@@ -24,11 +25,22 @@ from jaxtyping import Array, Float
 
 from econjax.kernels.axes import Axis, read
 from econjax.kernels.compiling import stored
-from econjax.kernels.indices import repeat, strides
-from econjax.numerics.slopes import differences, flattening, tamed, twists, within_reason, without_overshoot
-from econjax.numerics.tables import Coordinate, Table, doom, doomed, rounding, shifted
+from econjax.kernels.indices import strides
+from econjax.numerics.patches import Corner, Patch
+from econjax.numerics.selecting import either
+from econjax.numerics.shear import Shear
+from econjax.numerics.slopes import (
+    below_the_top,
+    differences,
+    flattening,
+    tamed,
+    twists,
+    within_reason,
+    without_overshoot,
+)
+from econjax.numerics.tables import Coordinate, Floor, Table, doom, doomed, rounding, shifted
 from econjax.numerics.transform import Transform
-from econjax.numerics.utility import box_cox, reciprocal
+from econjax.numerics.utility import box_cox
 
 
 class SmoothTable(eqx.Module):
@@ -46,12 +58,13 @@ class SmoothTable(eqx.Module):
     powers: Float[Array, " cells"]
     columns: tuple[Float[Array, " cells"], ...]
     flattening: dict[int, Float[Array, "2"]]
-    floors: Float[Array, " rows"] | None
-    """The least money that has a value, if the table came with a `floor`."""
+    floors: Float[Array, " rows"]
+    """The least money that has a value."""
     cliffs: Float[Array, " rows"] | None
     """The same where the value ends at a cliff, which no cell's line shows."""
+    shear: Shear | None
     main: int = eqx.field(static=True)
-    strides: tuple[int, ...] = eqx.field(static=True)
+    shape: tuple[int, ...] = eqx.field(static=True)
 
     def __init__(
         self,
@@ -62,9 +75,7 @@ class SmoothTable(eqx.Module):
         rough: bool = False,
     ):
         self.axes, self.main = tuple(axes), main
-        order = [k for k in range(len(axes)) if k != main] + [main]
-        steps = strides([table.values.shape[k] for k in order])
-        self.strides = tuple(steps[order.index(k)] for k in range(len(axes)))
+        self.shape = table.values.shape
         alive = ~doomed(table.values)
         values = jnp.where(alive, table.values, 0)
 
@@ -91,27 +102,30 @@ class SmoothTable(eqx.Module):
             jnp.where(last(alive), constant, doom(values.dtype)),
             *rest,
         ]
-        self.floors = self.cliffs = None
-        if table.floor is not None:
-            first = last(alive) & (~shifted(last(alive), 1) | (jnp.arange(len(points)) == 0))
-            poles = jnp.where(first, cells.starts - cells.offsets * cells.per_rate, -doom(values.dtype))
-            poles, height = poles.min(-1).ravel(), table.floor.pole.ravel()
-            poles = jnp.where(height > 0, jnp.maximum(poles, points[0] + height), poles)
-            self.cliffs = stored(points[0] + table.floor.cliff.ravel())
-            self.floors = stored(jnp.maximum(poles, self.cliffs))
-        seen = lax.stop_gradient(slopes) if rough else slopes
-        self.flattening = {k: stored(flattening(seen[k], k)) for k in self.lesser}
+        self.cliffs = None if floor is None else stored(points[0] + floor.cliff.ravel())
+        position = jnp.arange(len(points)).reshape(-1, *[1] * (len(axes) - main - 1))
+        first = alive & (~shifted(alive, 1, main) | (position == 0))
+        floors = stored(jnp.moveaxis(_floors(cells, points, last(first), floor), -1, main))
+        self.floors, self.shear, self.flattening = floors.ravel(), None, {}
         if self.lesser:
-            cubics, capped = self._across(cells, alive, values, slopes)
+            self.shear = Shear(floors, alive, {k: self.axis(k).points for k in slopes} | {main: points}, main)
+            margins = jnp.where(alive, points.reshape(position.shape) - floors, 0)
+            slopes = self.shear.slopes(slopes, main, margins, first)
+            seen = lax.stop_gradient(slopes) if rough else slopes
+            self.flattening = {k: stored(flattening(seen[k], k)) for k in self.lesser}
+            cubics, capped = self._across(cells, alive, values, slopes, self.shear.active)
             columns += [*cubics, _ceilings(columns[3], last(capped))]
         powers = cells.power if cells.power.size == 1 else jnp.broadcast_to(cells.power, constant.shape)
         self.powers = stored(powers.ravel())
         self.columns = stored(tuple(column.ravel() for column in jnp.broadcast_arrays(*columns)))
 
     def _across(
-        self, cells: Transform, alive: Array, values: Array, slopes: dict[int, Array]
+        self, cells: Transform, alive: Array, values: Array, slopes: dict[int, Array], sheared: Array
     ) -> tuple[list[Array], Array]:
-        """The cubics for the slope along each lesser axis, and where values need a ceiling."""
+        """The cubics for the slope along each lesser axis, and where values need a ceiling.
+
+        A row's neighbours tame its slopes and give their twist, unless they are `sheared` out of line.
+        """
         main, cubics = self.main, []
         slanted = stored(_slanted(alive, main, self.lesser))
         above = shifted(alive, 1, main) & shifted(alive, 2, main) & shifted(alive, 3, main)
@@ -121,9 +135,11 @@ class SmoothTable(eqx.Module):
             both = stored((tamed(slopes[k], values, *grid), twists(slopes[main], *grid)))
             if len(self.lesser) > 1:
                 capped |= (jnp.abs(slopes[k]) > 2 * jnp.abs(both[0])).any((main, *self.lesser), keepdims=True)
-            slope, twist = (jnp.moveaxis(jnp.where(clear, x, 0), main, -1) for x in both)
+            both = [jnp.moveaxis(jnp.where(clear, x, 0), main, -1) for x in both]
+            own = stored(jnp.moveaxis(below_the_top(slopes[k], values, *grid[1:], main), main, -1))
+            slope, twist = stored(either(jnp.moveaxis(sheared, main, -1), [own, cells.slopes(own)], both))
             cubics += cells.cubic(slope, twist, within_reason)
-        return cubics, capped
+        return cubics, jnp.where(sheared, ~(above & shifted(above, 1, main)), capped)
 
     def axis(self, k: int) -> Axis:
         return cast(Axis, self.axes[k])
@@ -132,40 +148,47 @@ class SmoothTable(eqx.Module):
         return jnp.where(self.sign < 0, jnp.flip(x, axis), x)
 
     @property
+    def strides(self) -> dict[int, int]:
+        others = [k for k in range(len(self.shape)) if k != self.main]
+        return dict(zip(others, strides([self.shape[k] for k in others]), strict=True))
+
+    @property
     def lesser(self) -> list[int]:
         return [k for k, axis in enumerate(self.axes) if axis is not None and k != self.main]
 
+    def _level(self, patch: Patch, money: Array) -> Callable[[Any], Array]:
+        x = self.sign * money
+        return self.shear.level(patch, x) if self.shear and (patch.cells or patch.offsets) else lambda _: x
+
+    def abreast(self, point: Sequence[Coordinate]) -> Callable[[Sequence[Array]], Array]:
+        """The money at which a point reads a row, given the row's node on every other axis."""
+        level = self._level(Patch(self.axes, self.strides, point, False), point[self.main].value)
+        return lambda nodes: self.sign * level(sum(map(operator.mul, nodes, self.strides.values())))
+
     def above_floor(self, point: Sequence[Coordinate]) -> Float[Array, ""]:
         """How much more money a point has than the least that has a value."""
-        assert self.floors is not None
-        return self.sign * point[self.main].value - read(self.floors, self._row(point))
+        patch = Patch(self.axes, self.strides, point)
+        level = self._level(patch, point[self.main].value)
 
-    def _row(self, point: Sequence[Coordinate]) -> Array | int:
-        n = len(self.axis(self.main).points)
-        return sum(
-            cast(Array, at.index) * (self.strides[k] // n) for k, at in enumerate(point) if k != self.main
-        )
+        def add(corner: Corner, least: Array) -> Array:
+            margin = level(corner.row) - read(self.floors, corner.row)
+            return jnp.where((corner.weight > rounding(least.dtype)) & (margin < least), margin, least)
+
+        return patch.fold(add, jnp.zeros_like(point[self.main].value) - doom(self.sign.dtype))
 
     def __call__(self, point: Sequence[Coordinate], sloped: bool = True) -> Float[Array, ""]:
         """The value at a point. Unless `sloped`, it has no slope along a lesser axis that it is a node of."""
         money, along = point[self.main], self.axis(self.main)
-        x = self.sign * money.value
-        if money.index is None:
-            base = along.reached(money.value, rounding(x.dtype), self.sign)
-        else:
-            base = jnp.where(self.sign < 0, len(along.points) - 1 - money.index, money.index)
-        cells, offsets = {}, {}
-        for k, (axis, at) in enumerate(zip(self.axes, point, strict=True)):
-            if k != self.main and at.index is None:
-                cells[k] = _Cell.around(self.axis(k), at.value)
-            elif k != self.main and at.index is not None:
-                base = base + at.index * self.strides[k]
-                if axis is not None and sloped:  # this is zero, but it carries the slope
-                    offsets[k] = at.value - read(axis.points, at.index)
+        patch, n = Patch(self.axes, self.strides, point, sloped), len(along.points)
+        level, cells = self._level(patch, money.value), patch.cells
 
-        def add_corner(corner: Array | int, so_far: _Blend) -> _Blend:
-            ends = {k: cell.end(corner >> j & 1) for j, (k, cell) in enumerate(cells.items())}
-            flat = stored(sum((end.node * self.strides[k] for k, end in ends.items()), base))
+        def add(corner: Corner, so_far: _Blend) -> _Blend:
+            x, ends = level(corner.row), corner.ends
+            if money.index is None or cells:
+                node = along.reached(self.sign * x if cells else money.value, rounding(x.dtype), self.sign)
+            else:
+                node = jnp.where(self.sign < 0, n - 1 - money.index, money.index)
+            flat = stored(corner.row * n + node)
 
             def numbers(start: int, n: int) -> list[Array]:
                 return [read(column, flat) for column in self.columns[start : start + n]]
@@ -176,34 +199,31 @@ class SmoothTable(eqx.Module):
             gone = (y <= 0) | doomed(cubic[0])
             z = stored(box_cox(jnp.where(gone, 1, y), power))
             gone |= doomed(z)  # with high risk aversion it overflows short of the pole
-            value = _polynomial(cubic, z) * (1 + sum(end.bend for end in ends.values()))
+            value = _polynomial(cubic, z)
             if self.cliffs is not None:
-                cliff = read(self.cliffs, self._row(point))
+                cliff = read(self.cliffs, corner.row)
                 gone, value = gone | (x < cliff), value - cubic[1] * rate * _rail(x, cliff, along.points)
-            slopes = {k: _polynomial(numbers(7 + 4 * self.lesser.index(k), 4), z) for k in offsets | ends}
-            for k, reach in (offsets | {k: end.reach for k, end in ends.items()}).items():
-                value += slopes[k] * reach
-            weight, edges = math.prod(end.weight for end in ends.values()), {}
+            slopes = {k: _polynomial(numbers(7 + 4 * self.lesser.index(k), 4), z) for k in corner.reaches}
+            weight, edges = corner.weight, {}
             for k, (outer, inner) in so_far.edges.items():
                 slope = jnp.where(gone, 0, slopes[k]) * math.prod(ends[j].weight for j in ends if j != k)
                 edges[k] = outer + ends[k].weight * slope, inner + (1 - ends[k].weight) * slope
             lost = gone & (weight > rounding(x.dtype))
-            total = so_far.value + weight * jnp.where(gone, 0, value)
+            total = so_far.value + weight * jnp.where(gone, 0, corner.term(value, slopes))
             ceiling = jnp.maximum(so_far.ceiling, read(self.columns[-1], flat)) if self.lesser else zero
             return _Blend(total, so_far.lost | lost, edges, ceiling)
 
-        zero, corners = jnp.zeros_like(x), 2 ** len(cells)
-        blend = _Blend(zero, jnp.zeros((), bool), dict.fromkeys(cells, (zero, zero)), zero - jnp.inf)
-        if corners > 2:  # a loop, because compile time grows with every copy of a corner's code
-            blend = repeat(corners, jax.checkpoint(add_corner, prevent_cse=False), blend)
-        else:
-            for corner in range(corners):
-                blend = add_corner(corner, blend)
+        zero = jnp.zeros_like(self.sign * money.value)
+        blend = patch.fold(
+            add, _Blend(zero, jnp.zeros((), bool), dict.fromkeys(cells, (zero, zero)), zero - jnp.inf)
+        )
         value, lost, edges, ceiling = stored(blend) if cells else blend
         value = jnp.where(value > ceiling, ceiling, value) if self.lesser else value
         for k, (outer, inner) in edges.items():
             value += cells[k].onward(outer, inner, self.flattening[k])
-        return stored(jnp.where(lost, doom(x.dtype), value))
+        if self.shear and cells:  # slopes beside a slanted floor are too rough to gain by
+            value = jnp.where(self.shear.active.any() & (value > ceiling), ceiling, value)
+        return stored(jnp.where(lost, doom(zero.dtype), value))
 
 
 class _Blend(NamedTuple):
@@ -214,6 +234,17 @@ class _Blend(NamedTuple):
     edges: dict[int, tuple[Array, Array]]
     """For a point past the end of a lesser axis, the slopes along it at the last node and the one before."""
     ceiling: Array
+
+
+def _floors(cells: Transform, points: Array, first: Array, floor: Floor | None) -> Array:
+    """Where each row's `first` cell with a value has its pole, unless the `floor` is known to be higher."""
+    poles = jnp.where(first, cells.starts - cells.offsets * cells.per_rate, -doom(points.dtype))
+    poles = poles.min(-1, keepdims=True)
+    if floor is None:
+        return poles
+    return jnp.maximum(
+        poles, points[0] + jnp.maximum(jnp.where(floor.pole > 0, floor.pole, -jnp.inf), floor.cliff)
+    )
 
 
 def _polynomial(c: Sequence[Array], z: Array) -> Array:
@@ -231,50 +262,6 @@ def _rail(x: Array, cliff: Array, points: Array) -> Array:
     edge = 64 * jnp.finfo(x.dtype).eps * (jnp.abs(x) + (jnp.abs(points[0]) + jnp.abs(points[1])))
     depth = jnp.where((margin > edge) & (margin < width), width - margin, 0)
     return depth * depth * depth * (1e3 / width**2)
-
-
-class _End(NamedTuple):
-    """One end of a cell on a lesser axis, with the factors of its value and slope in Hermite's basis."""
-
-    node: Array
-    weight: Array
-    bend: Array
-    reach: Array
-
-
-class _Cell(NamedTuple):
-    """A point's cell on a lesser axis: its share `t` of the way along, and how far it is past the grid."""
-
-    node: Array
-    t: Array
-    width: Array
-    beyond: Array
-
-    @classmethod
-    def around(cls, axis: Axis, x: Array) -> "_Cell":
-        node, share = axis.locate(x)
-        width = read(jnp.diff(axis.points), node)
-        t = jnp.where(share < 0, 0, jnp.where(share > 1, 1, share))
-        return stored(cls(node, t, width, (share - t) * width))
-
-    def end(self, upper: Array | int) -> _End:
-        away = jnp.where(upper, 1 - self.t, self.t)
-        reach = jnp.where(upper, -self.width, self.width) * away * (1 - away)
-        return _End(self.node + upper, 1 - away, away * (1 - 2 * away), reach)
-
-    def onward(self, outer: Array, inner: Array, usual: Array) -> Array:
-        """The gain from going past the grid, with a slope that keeps changing as it did over the last cell.
-
-        Choices seek out any gain that is too large, and the error then feeds on itself from age to age. So a
-        gain never steepens, and stops at what its slope adds up to if it dies away exponentially. A kink can
-        hide that decay, so it also stops at half of what the table's `usual` decay would allow.
-        """
-        gain, cells = outer * self.beyond, jnp.abs(self.beyond) * (1 / self.width)
-        bends = (outer * inner > 0) & ((jnp.abs(inner) > jnp.abs(outer)) | (gain < 0))
-        decay = (jnp.where(bends, inner, 1) * reciprocal(jnp.where(bends, outer, 1)) - 1) * cells
-        least = jnp.where(gain > 0, 2 * jnp.where(self.beyond < 0, usual[0], usual[1]) * cells, 0)
-        divisor = jnp.maximum(1 + jnp.abs(decay) / 2, jnp.maximum(decay, least))
-        return gain * jnp.where(decay < 0, 1 - decay / 2, reciprocal(divisor))
 
 
 def direction(slopes: Array, alive: Array) -> Array:

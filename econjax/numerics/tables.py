@@ -43,12 +43,16 @@ class Coordinate:
 
 
 class Floor(NamedTuple):
-    """Where the value of each row ends, as a distance from the poor end of the table's only grid."""
+    """Where the value of each row ends, as a distance from the poor end of the table's money."""
 
     pole: Float[Array, "*rows"]
     """Where it ends with an infinite slope, or 0 if no such place is known inside the grid."""
     cliff: Float[Array, "*rows"]
     """Where it ends with a finite slope, which may be outside the grid. Otherwise minus infinity."""
+
+    @classmethod
+    def unknown(cls, zeros: Array) -> "Floor":
+        return cls(zeros, zeros - jnp.inf)
 
 
 class Table(eqx.Module):

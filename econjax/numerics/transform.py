@@ -83,6 +83,14 @@ class Transform:
         stretch = y * reciprocal(1 + self.power * z)  # y**curvature, the ratio of dx/dz at the two ends
         self.per_z, self.per_rate, self.stretch = stored((reciprocal(z), reciprocal(self.rates), stretch))
 
+    def slopes(self, values: Array) -> Array:
+        """Slopes for `values` that have none: the mean of those that straight lines in z have at a node."""
+        chord = jnp.where(self.curved, (shifted(values, 1) - values) * self.per_z * self.rates, 0)
+        inner = jnp.arange(values.shape[-1]) < values.shape[-1] - 1
+        above = inner & shifted(self.curved, -1)
+        total = chord + jnp.where(above, shifted(chord * reciprocal(self.stretch), -1), 0)
+        return jnp.where(self.curved & above, total / 2, total)
+
     def cubic(self, values: Array, slopes: Array, limiter: Limiter) -> list[Array]:
         """Coefficients in z of the polynomial that meets `values` and `slopes` at both ends of a cell."""
         chord, unsure = (shifted(values, 1) - values) * self.per_z, noise(values * self.per_z)

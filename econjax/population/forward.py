@@ -22,7 +22,8 @@ from econjax.model.node import Move, Node
 from econjax.model.plan import Segment
 from econjax.model.scope import Place
 from econjax.numerics.selecting import either
-from econjax.numerics.tables import Coordinate, locate, mixed, rounding, shifted
+from econjax.numerics.smooth import SmoothTable
+from econjax.numerics.tables import Coordinate, LinearTable, locate, mixed, rounding, shifted
 from econjax.population.outcomes import each_choice, each_draw, enter_child
 from econjax.population.strays import Stray, at_last_point, off_the_grid
 
@@ -62,24 +63,40 @@ class Passage(eqx.Module):
     strays: dict[Stray, Float[Array, " states"]]
 
 
+def _ends(axis: Axis | None, at: Coordinate) -> list[tuple[Any, Any]]:
+    if axis is None or at.index is not None:
+        return [(at.index, 1.0)]
+    cell, share = locate(axis, at.value)
+    cell, share = stored((cell, jnp.where(share >= 0, jnp.where(share > 1, 1, share), 0)))
+    return [(cell, 1 - share), (cell + 1, share)]
+
+
 def corners(
-    axes: Sequence[Axis | None], shape: Sequence[int], point: Sequence[Coordinate]
+    axes: Sequence[Axis | None],
+    shape: Sequence[int],
+    point: Sequence[Coordinate],
+    values: LinearTable | SmoothTable | None = None,
 ) -> list[tuple[Array, Array]]:
-    """The flat nodes around a point, and the shares of its mass that keep the mean of every state."""
-    ends: list[list[tuple[Any, Any]]] = []
-    for axis, at in zip(axes, point, strict=True):
-        if axis is None or at.index is not None:
-            ends.append([(at.index, 1.0)])
-        else:
-            cell, share = locate(axis, at.value)
-            cell, share = stored((cell, jnp.where(share >= 0, jnp.where(share > 1, 1, share), 0)))
-            ends.append([(cell, 1 - share), (cell + 1, share)])
+    """The flat nodes around a point, and the shares of its mass that keep the mean of every state.
+
+    Where the `values` end at a floor that differs between rows, the mass keeps its height above it instead.
+    """
+    ends = [_ends(axis, at) for axis, at in zip(axes, point, strict=True)]
+    if isinstance(values, SmoothTable) and any(len(ends[k]) > 1 for k in values.lesser):
+        main, abreast = values.main, values.abreast(point)
+        around = [
+            (*row[:main], end, *row[main:])
+            for row in itertools.product(*ends[:main], *ends[main + 1 :])
+            for end in _ends(axes[main], Coordinate(abreast([i for i, _ in row]), None))
+        ]
+    else:
+        around = list(itertools.product(*ends))
     return [
         (
             jnp.int32(sum(i * stride for (i, _), stride in zip(corner, strides(shape), strict=True))),
             jnp.asarray(math.prod(weight for _, weight in corner)),
         )
-        for corner in itertools.product(*ends)
+        for corner in around
     ]
 
 
@@ -162,7 +179,8 @@ def _leaving(person: Person, pick: Pick, weight: Array) -> tuple[dict[str, Any],
                 continue
             mover = person.given(live=share != 0)
             axes = axes_of(move.target, person.context, move.crosses)
-            around = corners(axes, move.target.shape, list(mover.landing(move).values()))
+            values = person.context.tables[move.key]["value"]
+            around = corners(axes, move.target.shape, list(mover.landing(move).values()), values)
             reached[move.key] = [(target, share * part.astype(share.dtype)) for target, part in around]
             strayed |= {(move.key, s): share * hit for s, hit in off_the_grid(mover, move).items()}
         return reached, strayed

@@ -19,17 +19,17 @@ FUNCTIONS = {
 PREFERENCES = {"reward": lambda consumption, crra: ej.crra(consumption, crra), "discount": 0.93}
 
 
-def truth(ages, odds, rate, crra, incomes=INCOMES, least=-np.inf):
+def truth(ages, odds, rate, crra, incomes=INCOMES, least=-np.inf, levels=None):
     """The least cash at the first age with the middle income, and consumption at `ABOVE` more than that.
 
-    Savings are at `least` that much.
+    Savings are at `least` that much, and each later age's incomes are scaled by one of `levels`.
     """
     gaps = np.geomspace(1e-5, 150, 1500)
     limits, rules = np.zeros(3), [(gaps, gaps)] * 3
-    for _ in range(ages - 1):
-        limits = np.where(odds > 0, (limits - incomes) / rate, -np.inf).max(1).clip(least)
+    for paid in np.outer(np.ones(ages - 1) if levels is None else levels[::-1], incomes):
+        limits = np.where(odds > 0, (limits - paid) / rate, -np.inf).max(1).clip(least)
         saved = limits[:, None] + gaps
-        later = [np.interp(rate * saved + y, *rule) for y, rule in zip(incomes, rules, strict=True)]
+        later = [np.interp(rate * saved + y, *rule) for y, rule in zip(paid, rules, strict=True)]
         marginal = np.einsum("ij,jik->ik", odds, np.maximum(later, 1e-9) ** -crra)
         spent = (0.93 * rate * marginal) ** (-1 / crra)
         rules = [(np.r_[lo, a + c], np.r_[0, c]) for lo, a, c in zip(limits, saved, spent, strict=True)]
@@ -77,6 +77,63 @@ def test_income_that_is_seen_before_the_choice_in_a_stage_without_states():
     limit, expected = truth(AGES, np.tile(odds, (3, 1)), 1.03, 5.0)
     found = solution.evaluate("consumption", age=0, income=1.0, assets=(limit + ABOVE - 1) / 1.03)
     np.testing.assert_allclose(found, expected, rtol=1e-2)
+
+
+def skilled_debtor(ages, lowest):
+    stage = ej.Stage(
+        states={"debt": ej.linear_grid(-25, 20, 200), "skill": ej.linear_grid(-0.5, 0.5, 11)},
+        shocks={"income": ej.Shock(INCOMES, np.array([0.2, 0.6, 0.2]))},
+        choices={"savings": ej.Interval(lowest, "cash")},
+        next={
+            "debt": lambda savings, income, skill, rate: -rate * savings - income * jnp.exp(skill),
+            "skill": lambda skill, persistence: persistence * skill,
+        },
+        **PREFERENCES,
+    )
+    return ej.Model(stage, functions=FUNCTIONS | {"cash": lambda debt: -debt}, ages=ages)
+
+
+def skilled_truth(ages, rate, crra, persistence):
+    levels = np.exp(0.33 * persistence ** np.arange(ages - 1))
+    return truth(ages, np.tile([0.2, 0.6, 0.2], (3, 1)), rate, crra, levels=levels)
+
+
+def test_a_limit_that_depends_on_a_second_grid():
+    model = skilled_debtor(range(AGES), savings()["savings"].lo)
+    for params in {"crra": 2.0, "persistence": 0.5}, {"crra": 5.0, "persistence": 0.9}:
+        limit, expected = skilled_truth(AGES, 1.03, **params)
+        solution = ej.solve(model, params | {"rate": 1.03})
+        found = solution.evaluate("consumption", age=0, skill=0.33, debt=-limit - np.r_[-0.02, 0.02, ABOVE])
+        assert np.isnan(found[0]) and 0 < found[1] < 0.02
+        np.testing.assert_allclose(found[2:], expected, rtol=1e-2)
+    people, ages = ej.distribution(solution, {"debt": -limit - 1, "skill": 0.33}), np.arange(AGES)
+    earned = np.exp(0.33 * 0.9 ** ages[:-1]) @ 1.03 ** -ages[1:]
+    assert people.mean("consumption") @ 1.03**-ages == pytest.approx(limit + 1 + earned, rel=1e-2)
+
+
+@pytest.mark.long
+def test_a_limit_on_a_second_grid_for_ever_and_the_response_to_interest():
+    model, params = skilled_debtor(None, -20.0), {"crra": 2.0, "persistence": 0.9}
+    limit, expected = skilled_truth(500, 1.04, **params)
+
+    def consumption(rate):
+        return ej.solve(model, params | {"rate": rate}).evaluate(
+            "consumption", skill=0.33, debt=-limit - ABOVE
+        )
+
+    np.testing.assert_allclose(consumption(1.04), expected, rtol=1e-2)
+    differences = (consumption(1.04 + 1e-6) - consumption(1.04 - 1e-6)) / 2e-6
+    np.testing.assert_allclose(jax.jacfwd(consumption)(1.04), differences, rtol=1e-3)
+
+
+def test_bounds_that_only_rounding_keeps_apart_leave_no_choice():
+    stage = ej.Stage(
+        states={"cash": ej.linear_grid(0.1 + 0.2, 1.3, 5)},
+        choices={"consumption": ej.Interval(0.3, "cash")},
+        reward=lambda consumption: -1 / (consumption - 0.3),
+    )
+    values = ej.solve(ej.Model(stage, ages=[0])).to_xarray()["value"]
+    np.testing.assert_allclose(values[0], [-np.inf, -4, -2, -4 / 3, -1])
 
 
 def saver(points, least, incomes, **next_cash):
