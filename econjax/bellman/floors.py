@@ -21,7 +21,7 @@ from econjax.model.inputs import Context
 from econjax.model.node import Draw, Move, Node
 from econjax.model.plan import Plan
 from econjax.model.scope import Place
-from econjax.numerics.smooth import direction
+from econjax.numerics.smooth import SmoothTable, direction
 from econjax.numerics.tables import Floor, Table, doom, doomed, rounding
 
 _Moved = Callable[[Array], Person]
@@ -70,24 +70,33 @@ def floors(node: Node, context: Context, points: Points, table: Table) -> Floor 
 
 
 def _is_cliff(person: _Moved, choice: Array, spare: Array, scale: Array) -> Array:
-    """Whether the floor is just where the stage's own `Interval` closes, at a finite marginal utility.
+    """Whether marginal utility is finite at the floor: where the stage's own `Interval` closes, or later.
 
     A least consumption makes one. To treat it as a pole would scare off those who may land just above it.
     """
-    node = person(spare).node
-    layout = node.layout
-    if not layout.intervals or not layout.additive or node.reward_looks_ahead:
+    here = person(spare)
+    node, intervals = here.node, here.node.layout.intervals
+    if not node.layout.additive or node.reward_looks_ahead:
         return jnp.zeros((), bool)
+    tables = [here.context.tables.get(move.key, {}).get("value") for move in node.moves if move.target]
+    later = jnp.array([isinstance(x, SmoothTable) and x.ends_in_cliffs for x in tables] or [False]).all()
+    if not intervals:
+        return later
     positions = positions_of(node, *divmod(jnp.maximum(choice, 0), n_options(node)))
 
-    def room_and_reward(more: Array) -> tuple[Array, Array]:
-        middles = (jnp.full_like(more, 0.5),) * len(layout.intervals)
-        chosen = person(more).choosing(positions).within_bounds(middles)
-        return chosen.width(layout.intervals[0]), chosen.real("reward")
+    def room_and_slope(step: Array, share: Array) -> tuple[Array, Array]:
+        def chosen(at: Array) -> Person:
+            return person(scale * step - spare).choosing(positions).within_bounds((at,) * len(intervals))
 
-    near = scale * jnp.finfo(scale.dtype).eps ** np.array([0.25, 0.5], scale.dtype) - spare
-    (room, _), (_, slope) = jax.jvp(jax.vmap(room_and_reward), (near,), (jnp.ones_like(near),))
-    return (room[1] < room[0] / 2) & (jnp.abs(slope[1]) < 1.5 * jnp.abs(slope[0]))
+        slope = jax.jvp(lambda at: chosen(at).real("reward"), (share,), (jnp.ones_like(share),))[1]
+        return chosen(share).width(intervals[0]), slope
+
+    # Both the floor and each end of the `Interval` are approached in two steps.
+    steps = jnp.finfo(scale.dtype).eps ** np.array([0.25, 0.5], scale.dtype)
+    room, slope = jax.vmap(room_and_slope)(jnp.tile(steps, 2), jnp.append(steps, 1 - steps))
+    near, nearer = jnp.abs(slope / room).reshape(2, 2).T
+    closes = (room[1] < room[0] / 2) & (near > 0).all()
+    return (closes | later) & ((nearer <= 1.5 * near) & (nearer < jnp.inf)).all()
 
 
 def _when_careful(person: _Moved, zero: Array) -> tuple[Array, Array]:

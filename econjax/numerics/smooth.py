@@ -156,6 +156,11 @@ class SmoothTable(eqx.Module):
     def lesser(self) -> list[int]:
         return [k for k, axis in enumerate(self.axes) if axis is not None and k != self.main]
 
+    @property
+    def ends_in_cliffs(self) -> Array | bool:
+        """Whether no row has a pole."""
+        return self.cliffs is not None and ((self.cliffs > -jnp.inf) | doomed(self.floors)).all()
+
     def _level(self, patch: Patch, money: Array) -> Callable[[Any], Array]:
         x = self.sign * money
         return self.shear.level(patch, x) if self.shear and (patch.cells or patch.offsets) else lambda _: x

@@ -189,6 +189,32 @@ def test_nobody_risks_cash_below_the_grid_at_which_no_choice_is_left():
     assert np.isnan(found[4]) and 0 <= found[5] <= 1e-4
 
 
+def test_a_reserve_for_a_least_consumption_is_kept_and_no_more():
+    incomes, odds, gaps = INCOMES - 0.4, np.array([0.1, 0.6, 0.3]), np.linspace(0, 80, 20_001)
+    limit, rule = 0.3, (0.3 + gaps, 0.3 + gaps)
+    for _ in range(AGES - 1):
+        saved = (limit - incomes[0]) / 1.03 + gaps
+        marginal = odds @ np.interp(1.03 * saved + incomes[:, None], *rule) ** -2
+        limit, spent = saved[0] + 0.3, np.maximum((0.93 * 1.03 * marginal) ** -0.5, 0.3)
+        rule = np.r_[limit, saved + spent], np.r_[0.3, spent]
+    spend = ej.Stage(
+        states={"cash": ej.linear_grid(0, 40, 200)},
+        choices={"consumption": ej.Interval(0.3, "cash")},
+        next={"assets": lambda cash, consumption: cash - consumption},
+        **PREFERENCES,
+    )
+    earn = ej.Stage(
+        states={"assets": ej.linear_grid(0, 40, 200)},
+        shocks={"income": ej.Shock(incomes, odds)},
+        next={"cash": lambda assets, income: 1.03 * assets + income},
+    )
+    cash = limit + np.r_[0.1, 0.3, 0.6, ABOVE]
+    found = ej.solve(ej.Model(spend, earn, ages=range(AGES)), {"crra": 2.0}).evaluate(
+        "consumption", age=0, cash=cash
+    )
+    np.testing.assert_allclose(found, np.interp(cash, *rule), rtol=1e-2)
+
+
 def test_an_infinite_horizon_builds_up_the_reserve_for_a_least_consumption():
     stage = saver(
         200,
