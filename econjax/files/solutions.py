@@ -181,7 +181,7 @@ def _solved(plan: Plan, stage: str, variables: dict[str, Any]) -> Solved:
     if axis is not None:
         unknown = Floor.unknown(np.zeros_like(variables["value"]))._asdict()
         heights: Any = (variables.get(f"value.{_FLOOR_NAMES[kind]}", x) for kind, x in unknown.items())
-        floor = Floor(*(np.take(x, [0], axis - len(layout.states)) for x in heights))
+        floor = Floor(*(x.take(np.array([0]), axis - len(layout.states)) for x in heights))
     tables = {
         name: Table(
             variables[name],
