@@ -245,11 +245,13 @@ def test_a_habit_whose_pole_runs_across_both_grids():
         next={"habit": "consumption", "cash": lambda cash, consumption: cash - consumption},
     )
     model, cash = ej.Model(stage, ages=range(30)), np.array([2.5, 6.0, 9.0])
-    for pull, crra in itertools.product((0.3, 0.6, 0.8), (1.0, 2.5, 4.0)):
+    for pull, crra in itertools.product((0.3, 0.45, 0.6, 0.8), (1.0, 1.5, 2.5, 4.0)):
         solution, prices = (
             ej.solve(model, {"pull": pull, "crra": crra}),
             np.cumsum(pull ** np.arange(30))[::-1],
         )
+        if crra > 1:  # log utility can be positive
+            assert solution.history[0]["stage0"].tables["value"].values.max() < 0
         spare = (cash - 0.5 * pull * prices[0]) * prices[0] ** (-1 / crra) / (prices ** (1 - 1 / crra)).sum()
         found = solution.evaluate("consumption", age=0, habit=0.5, cash=cash)
         np.testing.assert_allclose(found - 0.5 * pull, spare, rtol=1e-4)
