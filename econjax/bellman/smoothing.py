@@ -112,7 +112,8 @@ def curvature_of(inputs: Inputs) -> Array | None:
         return Person(node, context, _in_corner(node, context, corner), live).within_bounds(shares)
 
     def has_room(share: Array, corner: Array) -> Array:
-        return jnp.isfinite(person(share, corner).real("reward")) & (person(share, corner).width(choice) > 0)
+        chooser = person(share, corner)
+        return jnp.isfinite(chooser.real("reward")) & (chooser.width(choice) > 0)
 
     shares, corners = jnp.array([0.5, 0.02, 0.98] * 3, plan.dtype), jnp.arange(9, dtype=jnp.int32) // 3
     defined = jax.vmap(has_room)(shares, corners)
