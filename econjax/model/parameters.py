@@ -1,8 +1,9 @@
 """Parameters: scalars, shared tables and values by age."""
 
+import functools
 import sys
 from collections.abc import Collection, Iterable, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import equinox as eqx
 import jax
@@ -11,7 +12,7 @@ import numpy as np
 from jax.typing import DTypeLike
 from jaxtyping import Array, Bool, Shaped
 
-from econjax.errors import ModelError, traced
+from econjax.errors import ModelError
 from econjax.model.stage import whole_ages
 from econjax.numerics.grids import numbers
 
@@ -38,7 +39,7 @@ def by_age(values: Any, first_age: int | None = None, *, ages: Iterable[int] | N
     return ByAge(values, labels)
 
 
-class Parameters(eqx.Module):
+class Parameters(NamedTuple):
     """The parameters that a model reads. Those by age are lined up with the model's ages."""
 
     shared: dict[str, Array]
@@ -69,21 +70,23 @@ def gather(
             lined_up[name], given[name] = _line_up(_converted(value.values, name, dtype), value.ages, ages)
         else:
             shared[name] = _converted(value, name, dtype)
-            if not traced(shared[name]) and np.isnan(shared[name]).any():
+            if isinstance(shared[name], np.ndarray) and np.isnan(shared[name]).any():
                 raise ModelError(f"The parameter `{name}` {'holds' if shared[name].ndim else 'is'} NaN.")
     return Parameters(shared, lined_up, given)
 
 
 def _converted(value: Any, name: str, dtype: DTypeLike) -> Any:
     """Scalars become floats, so that 2 and 2.0 share compiled code. Tables of integers can be indices."""
-    if not isinstance(value, int | float | np.ndarray | np.generic | jax.Array | list | tuple | range):
+    if isinstance(value, float):
+        return np.asarray(value, dtype)
+    if not isinstance(value, np.ndarray | np.generic | int | list | tuple | range | jax.Array):
         if not hasattr(value, "__array__"):
             raise ModelError(f"The parameter `{name}` must be a number or an array, not {value!r}.")
         value = np.asarray(value)
     array = numbers(value, f"The parameter `{name}`")
     if array.dtype.kind == "b" or (array.ndim and array.dtype.kind in "iu"):
         return array
-    return jnp.asarray(array, dtype) * 1 if traced(array) else array.astype(dtype, copy=False)
+    return array.astype(dtype, copy=False) if isinstance(array, np.ndarray) else jnp.asarray(array, dtype) * 1
 
 
 def labelled_by_age(value: Any, name: str) -> Any:
@@ -108,10 +111,18 @@ def labelled_by_age(value: Any, name: str) -> Any:
 
 
 def _line_up(values: Any, labels: tuple[int, ...], ages: tuple[int, ...]) -> tuple[Any, Any]:
-    known = np.arange(len(labels))
-    if not traced(values):
-        known = known[~np.isnan(values.reshape(len(labels), -1)).any(axis=1)]
+    missing = np.zeros(len(labels), bool)
+    if isinstance(values, np.ndarray):
+        missing = np.isnan(values.reshape(len(labels), -1)).any(axis=1)
+    nearest, given = _nearest(labels, missing.tobytes(), ages)
+    return values[nearest], given
+
+
+@functools.lru_cache(256)
+def _nearest(labels: tuple[int, ...], missing: bytes, ages: tuple[int, ...]) -> tuple[Any, Any]:
+    """For each age, the first label from it on that has a value, or else the last, and whether they agree."""
+    known = np.flatnonzero(~np.frombuffer(missing, bool))
     if not len(known):
-        return values[np.zeros(len(ages), int)], np.zeros(len(ages), bool)
+        return np.zeros(len(ages), int), np.zeros(len(ages), bool)
     nearest = known[np.minimum(np.searchsorted(np.take(labels, known), ages), len(known) - 1)]
-    return values[nearest], np.take(labels, nearest) == ages
+    return nearest, np.take(labels, nearest) == ages

@@ -8,6 +8,7 @@ from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
+from jax.dtypes import canonicalize_dtype
 from jax.typing import DTypeLike
 
 from econjax.errors import ModelError, listed, suggest
@@ -225,8 +226,9 @@ def prepare(
         raise ModelError(
             f'The parameters must be a dictionary, such as {{"beta": 0.96}}, not a {type(params).__name__}.'
         )
-    wanted = jnp.result_type(float) if dtype is None else jnp.dtype(dtype)
-    if wanted not in (jnp.float32, jnp.result_type(float)):
+    widest = canonicalize_dtype(np.float64)
+    wanted = widest if dtype is None else jnp.dtype(dtype)
+    if wanted not in (widest, np.float32):
         raise ModelError(f"`dtype` must be float32, or float64 with JAX's 64-bit mode on, not {wanted}.")
     memo = model.memo
     if "rules" not in memo:
@@ -244,8 +246,8 @@ def prepare(
         memo["plans"][key] = Plan(model, parameters, list(params), wanted)
     plan: Plan = memo["plans"][key]
     for name, needed in plan.needs.items():
-        if len(gaps := np.flatnonzero(needed & ~parameters.given[name])):
-            ages = np.take(model.ages or (), gaps)
+        if (gaps := needed & ~parameters.given[name]).any():
+            ages = np.compress(gaps, model.ages or ())
             span = f"age {ages[0]}" if len(ages) == 1 else f"{len(ages)} ages from {ages[0]} to {ages[-1]}"
             raise ModelError(f"The parameter `{name}` is missing or NaN at {span}, where the model reads it.")
     if memo["closed"]:
