@@ -84,6 +84,15 @@ def truncates(node: Node) -> bool:
     return node.operation == "convert" and node.dtype.kind == "i" and node.inputs[0].dtype.kind == "f"
 
 
+def with_number(node: Node, operation: str) -> tuple[float, Node]:
+    """The number and the other operand, if the node is that operation with a number. Else NaN and itself."""
+    if node.operation == operation:
+        bound, other = sorted(node.inputs, key=lambda x: x.operation != "literal")
+        if bound.operation == "literal":
+            return bound.detail.item(), other
+    return np.nan, node
+
+
 def _bounds(node: Node, inputs: Sequence[tuple[float, float]]) -> tuple[float, float]:
     """Interval arithmetic for the operations that compute indices, so that few reads need clamping."""
     lows, highs = [x[0] for x in inputs], [x[1] for x in inputs]
@@ -195,11 +204,22 @@ def ancestry(roots: Iterable[Node], stop: Callable[[Node], bool] = lambda _: Fal
     return ordered
 
 
+def rewritten(
+    root: Node, rule: Callable[[Node], Node] = lambda x: x, given: Mapping[Node, Node] = {}
+) -> Node:
+    """`root`, with the `given` replacements, and `rule` applied to every other node after its inputs."""
+    new = dict(given)
+    for node in ancestry([root], stop=given.__contains__):
+        if node not in new and node.inputs:
+            new[node] = rule(dataclasses.replace(node, inputs=tuple(new.get(x, x) for x in node.inputs)))
+    return new.get(root, root)
+
+
 class Machine(Protocol):
     """How a back end holds the values of a node, for many settings of the indices at once."""
 
     def compute(self, node: Node, inputs: list[Array]) -> Array:
-        """The values of a literal, a load, a conversion, a call or an entry of `OPERATIONS`."""
+        """The values of a literal, a read, a conversion, a call or an entry of `OPERATIONS`."""
 
     def hold(self, carry: Node, value: Array) -> Array:
         """`value` in the one form that `carry` keeps throughout its loop."""

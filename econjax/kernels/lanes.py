@@ -14,6 +14,7 @@ from jax import lax
 from jaxtyping import Array
 
 from econjax.kernels import graph, rewrites, tiles
+from econjax.kernels.addresses import with_shared_addresses
 from econjax.kernels.graph import BOOL, Node, Program, Values
 from econjax.kernels.indices import repeat
 from econjax.kernels.tiles import Best
@@ -119,7 +120,7 @@ def _launch(
     roots, switch = [rewrites.with_tables(program)], []
     if program.choices and (quick := rewrites.with_quick_powers(roots[0], program.devices)):
         roots, switch = [*roots, quick[0]], [quick[1].astype(np.int32)[None]]
-    roots = [rewrites.with_cheap_indices(root) for root in roots]
+    roots = [with_shared_addresses(rewrites.with_cheap_cells(root)) for root in roots]
     operands, places = _pack(roots)
     operands += switch
     width = _width(size, roots[0])

@@ -1,9 +1,7 @@
 """Graphs that give the same values in fewer of a GPU's instructions."""
 
 import collections
-import dataclasses
 import functools
-from collections.abc import Callable, Mapping
 
 import jax.numpy as jnp
 import numpy as np
@@ -19,17 +17,6 @@ _WORTH_A_READ = 6
 _MANY_POWERS = 2**20
 _BITS, _DEGREE, _LARGEST_EXPONENT = 8, 7, 20
 """With so many bits of the mantissa looked up, a series of this degree is exact for exponents up to that."""
-
-
-def _rewritten(
-    root: Node, rule: Callable[[Node], Node] = lambda x: x, given: Mapping[Node, Node] = {}
-) -> Node:
-    """`root`, with the `given` replacements, and `rule` applied to every other node after its inputs."""
-    new = dict(given)
-    for node in graph.ancestry([root], stop=given.__contains__):
-        if node not in new and node.inputs:
-            new[node] = rule(dataclasses.replace(node, inputs=tuple(new.get(x, x) for x in node.inputs)))
-    return new.get(root, root)
 
 
 def with_tables(program: Program) -> Node:
@@ -53,8 +40,8 @@ def with_tables(program: Program) -> Node:
     uses = collections.Counter(x for place in places for x in place if _is_cell(x) and x.indices <= axes)
     outermost = graph.ancestry([program.root], stop=lambda x: uses[x] > 1)
     cells = {x: table(x) for x in outermost if uses[x] > 1}
-    loads = {x: table(_rewritten(x, given=cells)) for x in chosen if x not in cells}
-    return _rewritten(program.root, given=loads | cells)
+    loads = {x: table(graph.rewritten(x, given=cells)) for x in chosen if x not in cells}
+    return graph.rewritten(program.root, given=loads | cells)
 
 
 def _is_cell(node: Node) -> bool:
@@ -109,7 +96,7 @@ def with_quick_powers(root: Node, devices: Array) -> tuple[Node, Array] | None:
                 return node.inputs[2]
         return node
 
-    quick = _rewritten(root, rule)
+    quick = graph.rewritten(root, rule)
     return (quick, jnp.stack(conditions).all()) if conditions else None
 
 
@@ -146,46 +133,20 @@ def _power(builder: Builder, x: Node, p: Array) -> Node:
     return apply("select", apply("ne", x, x), x, power)
 
 
-def with_cheap_indices(root: Node) -> Node:
-    """`root`, in which neighbouring entries of a table share an address, and cells are clamped as integers.
+def with_cheap_cells(root: Node) -> Node:
+    """`root`, in which cells are clamped as integers.
 
-    Two operations are new. `entry` is a load whose detail is the table and a constant to add to the offset.
-    `saturate` converts to the nearest int32 towards zero, and NaN to one that is not positive.
+    The new operation `saturate` rounds towards zero to an int32, and NaN to one that is not positive.
     """
     builder = Builder()
 
     def rule(node: Node) -> Node:
-        if node.operation == "load":
-            terms = _terms(node.inputs[0])
-            shift = terms.pop(None, 0)
-            base = builder.offset((x, factor) for x, factor in terms.items() if x)
-            return dataclasses.replace(node, operation="entry", inputs=(base,), detail=(node.detail, shift))
         if graph.truncates(node) and node.dtype == INT:
-            last, floored = _with_number(node.inputs[0], "min")
-            first, x = _with_number(floored, "max")
+            last, floored = graph.with_number(node.inputs[0], "min")
+            first, x = graph.with_number(floored, "max")
             if first == 0 and 0 <= last < 2**31:
                 whole = builder.node("saturate", INT, [x])
                 return builder.apply("min", builder.apply("max", whole, 0), int(last))
         return node
 
-    return _rewritten(root, rule)
-
-
-def _with_number(node: Node, operation: str) -> tuple[float, Node]:
-    """The number and the other operand, if the node is that operation with a number. Else NaN and itself."""
-    if node.operation == operation:
-        bound, other = sorted(node.inputs, key=lambda x: x.operation != "literal")
-        if bound.operation == "literal":
-            return bound.detail.item(), other
-    return np.nan, node
-
-
-def _terms(offset: Node) -> dict[Node | None, int]:
-    """An offset as a sum of nodes times whole numbers. The constant is under None."""
-    if offset.operation == "literal":
-        return {None: int(offset.detail)}
-    if offset.operation == "add":
-        a, b = map(_terms, offset.inputs)
-        return {x: a.get(x, 0) + b.get(x, 0) for x in a | b}
-    factor, other = _with_number(offset, "mul")
-    return {offset: 1} if other is offset else {x: n * int(factor) for x, n in _terms(other).items()}
+    return graph.rewritten(root, rule)

@@ -16,6 +16,7 @@ from jax import lax
 from jaxtyping import Array
 
 from econjax.kernels import graph
+from econjax.kernels.addresses import spans, with_shared_addresses
 from econjax.kernels.axes import read
 from econjax.kernels.backends import on_cpu
 from econjax.kernels.compiling import stored
@@ -41,16 +42,16 @@ def _ends_chain(node: Node) -> bool:
     neighbouring points only if its loop holds little else.
     """
     if node.operation == "select" and node.dtype == graph.INT:
-        return any(x.operation == "load" and x.indices == node.indices for x in node.inputs[0].inputs)
+        return any(x.operation == "entry" and x.indices == node.indices for x in node.inputs[0].inputs)
     return node.operation == "log"
 
 
 class Arrays:
     """A `graph.Machine` whose values have one axis for each key of `extents`, or are scalars."""
 
-    def __init__(self, roots: Sequence[Node], extents: dict[Node, int], devices: Array) -> None:
-        self.extents, self.devices = extents, devices
-        nodes = graph.ancestry(roots)
+    def __init__(self, program: Program, extents: dict[Node, int]) -> None:
+        self.root, self.extents, self.devices = with_shared_addresses(program.root), extents, program.devices
+        nodes, self.spans = graph.ancestry([self.root]), spans(self.root)
         # XLA would fuse a small array into the larger one that reads it, and recompute it there.
         self.stored = {x for node in nodes for x in node.inputs if 1 < self._size(x) < self._size(node)}
         if on_cpu():
@@ -76,8 +77,8 @@ class Arrays:
     def compute(self, node: Node, inputs: list[Any]) -> Any:
         if node.operation == "literal":
             return node.detail
-        if node.operation == "load":
-            value = lax.gather(node.detail, inputs[0][..., None], _GATHER, (1,), mode="promise_in_bounds")
+        if node.operation == "entry":
+            value = self._entry(node, inputs[0])
         elif node.operation == "convert":
             value = lax.convert_element_type(inputs[0], node.dtype)
         elif node.operation == "bitcast":
@@ -89,6 +90,13 @@ class Arrays:
         else:
             value = graph.OPERATIONS[node.operation](*inputs)
         return lax.optimization_barrier(value) if node in self.stored else value
+
+    def _entry(self, node: Node, base: Array) -> Array:
+        """XLA clamps each read, lane by lane, unless it can see that its address is already in range."""
+        (table, shift), (least, most) = node.detail, self.spans[node]
+        first = lax.convert_element_type(base + np.int32(least), np.uint32)
+        offset = lax.min(first, np.uint32(table.size - 1 - most + least)) + np.uint32(shift - least)
+        return lax.gather(table, offset[..., None], _GATHER, (1,), mode="promise_in_bounds")
 
     def _call(self, node: Node, inputs: list[Array]) -> Array:
         function = node.detail
@@ -157,11 +165,11 @@ def _over_states(
     """Fill arrays like `blank`, tile by tile, with `on_tile` of the nodes that depend on no choice."""
     extents = {i: n for i, n in machine.extents.items() if i in program.states}
     order = [list(extents).index(i) for i in program.states]
-    fixed = graph.evaluate(machine, [program.root], {})
+    fixed = graph.evaluate(machine, [machine.root], {})
 
     def step(starts: dict[Node, Any], results: list[Array]) -> list[Array]:
         bound = {**fixed, **{i: machine.span(i, start) for i, start in starts.items()}}
-        parts = on_tile(graph.evaluate(machine, [program.root], bound))
+        parts = on_tile(graph.evaluate(machine, [machine.root], bound))
         # Fused into the update, a tile would run on one core and unvectorised.
         parts = stored(parts)
         corner = [starts[i] for i in program.states]
@@ -181,13 +189,14 @@ def _state_extents(program: Program, budget: int) -> dict[Node, int]:
 
 def maximise(program: Program) -> Best:
     """The best value and flat choice index at every state."""
-    budget, root, dtype = _budget(program), program.root, program.root.dtype
+    budget, dtype = _budget(program), program.root.dtype
     states = _state_extents(program, budget // min(_CHOICES_IN_TILE, graph.count(program.choices)))
     shortest_first = sorted(program.choices, key=lambda i: i.detail)
     choices = _extents(shortest_first, budget // math.prod(states.values()))
     # The innermost loop must be long to vectorise, so with few states it runs over choices.
     few = on_cpu() and max(states.values(), default=1) < _LONG <= max(choices.values(), default=0)
-    machine = Arrays([root], states | choices if few else choices | states, program.devices)
+    machine = Arrays(program, states | choices if few else choices | states)
+    root = machine.root
     if on_cpu():  # with AVX2, a loop that both finds cells and reads them is a fifth slower than two
         machine.stored.update(x for x in graph.ancestry([root]) if graph.truncates(x) and x.indices)
     rows = (math.prod(states.values()) if few else 1, math.prod(choices.values()), -1)
@@ -215,6 +224,6 @@ def maximise(program: Program) -> Best:
 
 def tabulate(program: Program) -> Array:
     """The value of a program without choices at every state."""
-    machine = Arrays([program.root], _state_extents(program, _budget(program)), program.devices)
+    machine = Arrays(program, _state_extents(program, _budget(program)))
     blank = lax.full_like(program.devices, 0, program.root.dtype, graph.sizes(program.states))
-    return _over_states(program, machine, lambda known: [machine.fill(known[program.root])], [blank])[0]
+    return _over_states(program, machine, lambda known: [machine.fill(known[machine.root])], [blank])[0]
