@@ -23,6 +23,7 @@ from econjax.bellman.smoothing import axes_of
 from econjax.bellman.solution import Solution
 from econjax.kernels.axes import read
 from econjax.kernels.backends import Backend, on_cpu
+from econjax.kernels.compiling import stored
 from econjax.kernels.multilinear import multilinear
 from econjax.model.inputs import Context
 from econjax.model.node import Node
@@ -149,6 +150,7 @@ def _look_up(node: Node, context: Context, policy: Policy, place: Place) -> tupl
         for name, axis in axes.items()
         if axis is not None
     }
+    located = stored(located)
 
     def entry(table: Array, cells: Sequence[Array]) -> Array:
         found = place.index | dict(zip(located, cells, strict=True))
