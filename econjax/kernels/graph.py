@@ -29,6 +29,7 @@ OPERATIONS: dict[str, Callable[..., Array]] = {
     **{name: getattr(lax, name) for name in ("select", "floor", "ceil", "round", "shift_right_logical")},
     **{name: getattr(lax, f"bitwise_{name}") for name in ("and", "or", "xor")},
     "log": log,
+    "costly": lambda x: x,  # marks the end of a long chain that stands in for one of `COSTLY`
     "round_even": lambda x: lax.round(x, lax.RoundingMethod.TO_NEAREST_EVEN),
 }
 

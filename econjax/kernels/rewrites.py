@@ -130,7 +130,7 @@ def _power(builder: Builder, x: Node, p: Array) -> Node:
         series = term if n == _DEGREE else apply("add", apply("mul", series, r), term)
     coarse, fine = jnp.exp(p * jnp.log(scales)), jnp.exp(-p * np.log(inverses))
     power = apply("mul", builder.load(coarse, k), apply("mul", builder.load(fine, j), series))
-    return apply("select", apply("ne", x, x), x, power)
+    return apply("select", apply("ne", x, x), x, apply("costly", power))
 
 
 def with_cheap_cells(root: Node) -> Node:

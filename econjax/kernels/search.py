@@ -4,16 +4,20 @@
 -inf where the choice is infeasible. Nothing here has a derivative.
 """
 
+import dataclasses
 import functools
 import math
 
 import jax
 import jax.numpy as jnp
+from equinox.internal import unvmap_all
+from jax import lax
 from jaxtyping import Array, Bool, Float, Int
 
 from econjax.errors import ModelError
-from econjax.kernels import lanes, monotone, tiles
-from econjax.kernels.backends import Backend, Pallas, resolve
+from econjax.kernels import lanes, monotone, rewrites, tiles
+from econjax.kernels.backends import Backend, Pallas, on_cpu, resolve
+from econjax.kernels.graph import Program
 from econjax.kernels.indices import Shape
 from econjax.kernels.tracing import Objective, trace
 
@@ -34,9 +38,16 @@ def search(
     if not math.prod(shape):
         return tiles.nothing(program.devices, program.root.dtype, shape)
     backend, _ = resolve(backend, lanes.obstacle(program))
-    return (
-        lanes.maximise(program, backend.interpret) if isinstance(backend, Pallas) else tiles.maximise(program)
-    )
+    return lanes.maximise(program, backend.interpret) if isinstance(backend, Pallas) else _on_tiles(program)
+
+
+def _on_tiles(program: Program) -> tiles.Best:
+    """The XLA back end's search, with the kernel's quick powers where the parameters allow them."""
+    if not on_cpu() or not (found := rewrites.with_quick_powers(program.root, program.devices)):
+        return tiles.maximise(program)
+    quick = dataclasses.replace(program, root=found[0])
+    # The members of a batch take one branch together, or each would take both.
+    return lax.cond(unvmap_all(found[1]), lambda: tiles.maximise(quick), lambda: tiles.maximise(program))
 
 
 def monotone_search(

@@ -36,14 +36,14 @@ def _budget(program: Program) -> int:
 
 
 def _ends_chain(node: Node) -> bool:
-    """Whether this is a logarithm or a step of a bisection.
+    """Whether this is a logarithm, a power or a step of a bisection.
 
-    Both are long chains in which each result waits for the last. A CPU overlaps the chains of
+    These are long chains in which each result waits for the last. A CPU overlaps the chains of
     neighbouring points only if its loop holds little else.
     """
     if node.operation == "select" and node.dtype == graph.INT:
         return any(x.operation == "entry" and x.indices == node.indices for x in node.inputs[0].inputs)
-    return node.operation == "log"
+    return node.operation in ("log", "costly")
 
 
 class Arrays:
