@@ -4,12 +4,14 @@ With risk, consumption bends so sharply above that floor that the nodes beside i
 and a guess would slip further at every age. So it is worked out from the floors of the following stages.
 """
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import cast
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import lax
 from jaxtyping import Array
 
 from econjax.bellman.loops import search_here
@@ -58,7 +60,7 @@ def floors(node: Node, context: Context, points: Points, table: Table) -> Floor 
             return Person(node, context, Place(place.values | {name: money}, index), jnp.ones((), bool))
 
         spare, choice = _when_careful(person, jnp.zeros_like(near))
-        cliff = _is_cliff(person, choice, *jax.lax.stop_gradient((spare, near)))
+        cliff = _is_cliff(person, choice, *lax.stop_gradient((spare, near)))
         # Where utility is finite at no consumption, a node may lie on the floor itself.
         lowest, hair = jnp.where(jnp.where(debt, dead[-1], dead[0]), near, 0), near * rounding(near.dtype)
         height, agrees = near - spare, near - spare < lowest + hair
@@ -74,29 +76,50 @@ def _is_cliff(person: _Moved, choice: Array, spare: Array, scale: Array) -> Arra
 
     A least consumption makes one. To treat it as a pole would scare off those who may land just above it.
     """
-    here = person(spare)
-    node, intervals = here.node, here.node.layout.intervals
+    node = person(spare).node
+    intervals = node.layout.intervals
     if not node.layout.additive or node.reward_looks_ahead:
         return jnp.zeros((), bool)
-    tables = [here.context.tables.get(move.key, {}).get("value") for move in node.moves if move.target]
-    later = jnp.array([isinstance(x, SmoothTable) and x.ends_in_cliffs for x in tables] or [False]).all()
-    if not intervals:
-        return later
     positions = positions_of(node, *divmod(jnp.maximum(choice, 0), n_options(node)))
 
-    def room_and_slope(step: Array, share: Array) -> tuple[Array, Array]:
-        def chosen(at: Array) -> Person:
-            return person(scale * step - spare).choosing(positions).within_bounds((at,) * len(intervals))
+    def chosen(more: Array, share: Array) -> Person:
+        return person(more).choosing(positions).within_bounds((share,) * len(intervals))
 
-        slope = jax.jvp(lambda at: chosen(at).real("reward"), (share,), (jnp.ones_like(share),))[1]
-        return chosen(share).width(intervals[0]), slope
+    middling = functools.partial(chosen, share=jnp.full_like(scale, 0.5))
+    later = jnp.array(
+        [_leads_to_cliffs(middling, move, scale) for move in node.moves if move.target] or [False]
+    )
+    if not intervals:
+        return later.all()
+
+    def room_and_slope(step: Array, share: Array) -> tuple[Array, Array]:
+        chooser = functools.partial(chosen, scale * step - spare)
+        slope = jax.jvp(lambda at: chooser(at).real("reward"), (share,), (jnp.ones_like(share),))[1]
+        return chooser(share).width(intervals[0]), slope
 
     # Both the floor and each end of the `Interval` are approached in two steps.
     steps = jnp.finfo(scale.dtype).eps ** np.array([0.25, 0.5], scale.dtype)
     room, slope = jax.vmap(room_and_slope)(jnp.tile(steps, 2), jnp.append(steps, 1 - steps))
     near, nearer = jnp.abs(slope / room).reshape(2, 2).T
     closes = (room[1] < room[0] / 2) & (near > 0).all()
-    return (closes | later) & ((nearer <= 1.5 * near) & (nearer < jnp.inf)).all()
+    return (closes | later.all()) & ((nearer <= 1.5 * near) & (nearer < jnp.inf)).all()
+
+
+def _leads_to_cliffs(chooser: _Moved, move: Move, scale: Array) -> Array | bool:
+    """Whether the stage after `move` ends in cliffs. One without a table is tried at the likeliest draws."""
+    zero, child = jnp.zeros_like(scale), move.child
+    if child is None:
+        table = chooser(zero).context.tables[move.key]["value"]
+        return isinstance(table, SmoothTable) and table.ends_in_cliffs
+
+    def arrived(more: Array) -> Person:
+        leaving = chooser(more)
+        for draw in leaving.node.draws:
+            leaving = leaving.drawing(draw, jnp.argmax(leaving.odds(draw)).astype(jnp.int32))
+        return Person(child, leaving.context, leaving.handed_to(child), leaving.live)
+
+    spare, choice = _when_careful(arrived, zero) if child.layout.intervals else (zero, jnp.int32(0))
+    return _is_cliff(arrived, choice, lax.stop_gradient(spare), scale)
 
 
 def _when_careful(person: _Moved, zero: Array) -> tuple[Array, Array]:

@@ -1,6 +1,6 @@
 """Natural borrowing limits under risk, which the models only imply, against a dense NumPy solution."""
 
-import dataclasses
+from dataclasses import replace
 
 import jax
 import jax.numpy as jnp
@@ -19,21 +19,22 @@ FUNCTIONS = {
 PREFERENCES = {"reward": lambda consumption, crra: ej.crra(consumption, crra), "discount": 0.93}
 
 
-def truth(ages, odds, rate, crra, incomes=INCOMES, least=-np.inf, levels=None):
-    """The least cash at the first age with the middle income, and consumption at `ABOVE` more than that.
+def truth(ages, odds, rate, crra, incomes=INCOMES, least=-np.inf, levels=None, eaten=0.0, above=ABOVE):
+    """The least cash at the first age with the middle income, and consumption at `above` more than that.
 
-    Savings are at `least` that much, and each later age's incomes are scaled by one of `levels`.
+    Savings are at `least` that much and consumption at least `eaten`. Each later age's incomes are scaled by
+    one of `levels`.
     """
     gaps = np.geomspace(1e-5, 150, 1500)
-    limits, rules = np.zeros(3), [(gaps, gaps)] * 3
+    limits, rules = np.full(3, eaten), [(eaten + gaps, eaten + gaps)] * 3
     for paid in np.outer(np.ones(ages - 1) if levels is None else levels[::-1], incomes):
         limits = np.where(odds > 0, (limits - paid) / rate, -np.inf).max(1).clip(least)
         saved = limits[:, None] + gaps
         later = [np.interp(rate * saved + y, *rule) for y, rule in zip(paid, rules, strict=True)]
         marginal = np.einsum("ij,jik->ik", odds, np.maximum(later, 1e-9) ** -crra)
-        spent = (0.93 * rate * marginal) ** (-1 / crra)
-        rules = [(np.r_[lo, a + c], np.r_[0, c]) for lo, a, c in zip(limits, saved, spent, strict=True)]
-    return limits[1], np.interp(limits[1] + ABOVE, *rules[1])
+        limits, spent = limits + eaten, np.maximum((0.93 * rate * marginal) ** (-1 / crra), eaten)
+        rules = [(np.r_[lo, a + c], np.r_[eaten, c]) for lo, a, c in zip(limits, saved, spent, strict=True)]
+    return limits[1], np.interp(limits[1] + above, *rules[1])
 
 
 def savings():
@@ -177,7 +178,7 @@ def test_nobody_risks_cash_below_the_grid_at_which_no_choice_is_left():
     stage = saver(
         400, 0, INCOMES, cash=lambda cash, consumption, income, rent: cash - consumption + income - rent
     )
-    stage = dataclasses.replace(stage, reward=lambda consumption: -jnp.exp(-2 * consumption))
+    stage = replace(stage, reward=lambda consumption: -jnp.exp(-2 * consumption))
     model, cash = ej.Model(stage, ages=range(AGES)), np.array([0.3, 0.6, 1.0, 4.0])
     unconstrained = cash / 2 - np.log(0.93 * odds @ np.exp(-2 * incomes)) / 4
     at = {"age": np.r_[[AGES - 2] * 4, 0, 0], "cash": np.r_[cash, 0.2 * (AGES - 1) + np.array([-1e-4, 1e-4])]}
@@ -189,30 +190,29 @@ def test_nobody_risks_cash_below_the_grid_at_which_no_choice_is_left():
     assert np.isnan(found[4]) and 0 <= found[5] <= 1e-4
 
 
-def test_a_reserve_for_a_least_consumption_is_kept_and_no_more():
-    incomes, odds, gaps = INCOMES - 0.4, np.array([0.1, 0.6, 0.3]), np.linspace(0, 80, 20_001)
-    limit, rule = 0.3, (0.3 + gaps, 0.3 + gaps)
-    for _ in range(AGES - 1):
-        saved = (limit - incomes[0]) / 1.03 + gaps
-        marginal = odds @ np.interp(1.03 * saved + incomes[:, None], *rule) ** -2
-        limit, spent = saved[0] + 0.3, np.maximum((0.93 * 1.03 * marginal) ** -0.5, 0.3)
-        rule = np.r_[limit, saved + spent], np.r_[0.3, spent]
+@pytest.mark.parametrize("tabled", ["both", "earn", pytest.param("spend", marks=pytest.mark.long)])
+def test_a_reserve_for_a_least_consumption_is_kept_and_no_more(tabled):
+    incomes, odds, above = INCOMES - 0.4, np.array([0.1, 0.6, 0.3]), np.r_[0.1, 0.3, 0.6, ABOVE]
+    limit, expected = truth(AGES, np.tile(odds, (3, 1)), 1.03, 2.0, incomes, eaten=0.3, above=above)
     spend = ej.Stage(
-        states={"cash": ej.linear_grid(0, 40, 200)},
         choices={"consumption": ej.Interval(0.3, "cash")},
         next={"assets": lambda cash, consumption: cash - consumption},
         **PREFERENCES,
     )
-    earn = ej.Stage(
-        states={"assets": ej.linear_grid(0, 40, 200)},
-        shocks={"income": ej.Shock(incomes, odds)},
-        next={"cash": lambda assets, income: 1.03 * assets + income},
-    )
-    cash = limit + np.r_[0.1, 0.3, 0.6, ABOVE]
-    found = ej.solve(ej.Model(spend, earn, ages=range(AGES)), {"crra": 2.0}).evaluate(
-        "consumption", age=0, cash=cash
-    )
-    np.testing.assert_allclose(found, np.interp(cash, *rule), rtol=1e-2)
+    earn, grid = ej.Stage(shocks={"income": ej.Shock(incomes, odds)}), ej.linear_grid(0, 40, 200)
+    if tabled == "earn":
+        stages = replace(earn, states={"assets": grid}), replace(spend, method=ej.Exhaustive(2))
+        model = ej.Model(*stages, functions={"cash": FUNCTIONS["cash"]}, ages=range(AGES))
+        at = {"income": 0.6, "assets": (limit + above - 0.6) / 1.03}
+    else:
+        earn = replace(earn, next={"cash": FUNCTIONS["cash"]})
+        earn = replace(earn, states={"assets": grid}) if tabled == "both" else earn
+        model, at = (
+            ej.Model(replace(spend, states={"cash": grid}), earn, ages=range(AGES)),
+            {"cash": limit + above},
+        )
+    found = ej.solve(model, {"crra": 2.0, "rate": 1.03}).evaluate("consumption", age=0, **at)
+    np.testing.assert_allclose(found, expected, rtol=1e-2)
 
 
 def test_an_infinite_horizon_builds_up_the_reserve_for_a_least_consumption():
