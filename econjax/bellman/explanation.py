@@ -9,6 +9,7 @@ from jax.typing import DTypeLike
 
 from econjax.bellman.choosing import method_of, problem_at
 from econjax.bellman.exhaustive import Exhaustive
+from econjax.bellman.loops import searches_within
 from econjax.bellman.points import Points
 from econjax.bellman.size import device_memory, in_bytes, stored_bytes, working_bytes
 from econjax.bellman.smoothing import curvature_of, looking_ahead
@@ -64,7 +65,8 @@ def _stage(node: Node, context: Context, ages: int, backend: Backend | None) -> 
     plan, (method, why) = context.plan, method_of(node, context)
     states = math.prod(node.layout.shape)
     used, reason = "XLA", "there is nothing to search"
-    if isinstance(method, Exhaustive) and (node.layout.finite or node.layout.intervals):
+    searches = node.layout.finite or node.layout.intervals or searches_within(node, plan)
+    if isinstance(method, Exhaustive) and searches:
         problem = problem_at(node, context, Points.product(context, node.layout.states), backend)
         if node.layout.intervals:
             problem = problem.fixing(jax.numpy.int32(0))

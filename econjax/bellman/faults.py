@@ -8,10 +8,11 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Bool, Int
 
-from econjax.bellman.loops import room_for, total
+from econjax.bellman.loops import room_for, searches_within, total
 from econjax.bellman.person import Person, Pick
 from econjax.bellman.points import Points
 from econjax.bellman.smoothing import main_axis, spending_choices
+from econjax.kernels.backends import Backend
 from econjax.kernels.indices import unravel
 from econjax.model.graph import upstream
 from econjax.model.inputs import Context
@@ -26,19 +27,27 @@ NONE, BAD_LANDING, ASSUMPTION, OUT_OF_RANGE, NOT_A_NUMBER = range(5)
 
 
 def fault_kinds(
-    node: Node, context: Context, points: Points, table: Table, pick: Pick, doubt: Array
+    node: Node,
+    context: Context,
+    points: Points,
+    table: Table,
+    pick: Pick,
+    doubt: Array,
+    backend: Backend | None,
 ) -> Int[Array, "..."]:
     """The kind of fault at each point."""
     context, points, table, pick = lax.stop_gradient((context, points, table, pick))
     kinds, value = jnp.where(doubt, ASSUMPTION, NONE), table.values
     if any(watched(node)):
-        room = room_for(points.size)
+        nested = searches_within(node, context.plan)
+        room = 1 if nested else room_for(points.size)
 
         def lands_badly(place: Place, pick: Pick) -> Array:
             found = bad_landings(Person(node, context, place, room=room), pick)
-            return functools.reduce(jnp.logical_or, (bad for _, _, bad, _ in found))
+            return functools.reduce(jnp.logical_or, (bad for _, _, bad, _ in found)).astype(value.dtype)
 
-        kinds = jnp.where(~doubt & points.map(lands_badly, pick) & (value > -jnp.inf), BAD_LANDING, kinds)
+        bad = points.tabulate(lands_badly, backend, pick) if nested else points.map(lands_badly, pick)
+        kinds = jnp.where(~doubt & (bad > 0) & (value > -jnp.inf), BAD_LANDING, kinds)
     if value.dtype == jnp.float32:
         kinds = jnp.where(_near_range_end(node, context, table), OUT_OF_RANGE, kinds)
     return jnp.where(value < jnp.inf, kinds, NOT_A_NUMBER).astype(jnp.int8)

@@ -142,7 +142,7 @@ def _when_careful(person: _Moved, zero: Array) -> tuple[Array, Array]:
     def best(_: tuple[Array, ...], positions: tuple[Array, ...]) -> Array:
         return jax.vmap(spare, (None, 0))(positions, jnp.arange(2**k, dtype=jnp.int32)).max()
 
-    return search_here(best, (), tuple(space.size for space in spaces.values()), zero.dtype)
+    return search_here(best, (), tuple(space.size for space in spaces.values()), person(zero).context.plan)
 
 
 def _when_unlucky(person: _Moved, zero: Array, draws: Sequence[Draw]) -> Array:

@@ -15,8 +15,10 @@ from jaxtyping import Array
 
 from econjax.kernels.backends import on_cpu
 from econjax.kernels.indices import repeat, unravel
+from econjax.model.node import Node
+from econjax.model.plan import Plan
 
-_UNROLLED = 3
+_UNROLLED, _UNROLLED_IF_LINEAR = 3, 8
 FEWEST_BATCHES = 4
 """Points that would make no more batches than this are taken all at once."""
 
@@ -55,10 +57,22 @@ def total(term: Callable[[Array, int], Array], n: int, room: int, dtype: jnp.dty
     return repeat(n, lambda i, so_far: so_far + one(i), jnp.zeros((), dtype))
 
 
+def searches_within(node: Node, plan: Plan) -> bool:
+    """Whether a stage's expectation is mostly searches over grids and sets, in stages without a table."""
+    layouts = [member.layout for member in node.family()]
+    if plan.smooth or plan.continuous or any(x.tastes for x in layouts):
+        return False
+    return plan.channels[node.name] == ("value",) and any(x.finite for x in layouts if x is not node.layout)
+
+
 def search_here(
-    objective: Callable[..., Array], shape: tuple[int, ...], choices: tuple[int, ...], dtype: jnp.dtype
+    objective: Callable[..., Array], shape: tuple[int, ...], choices: tuple[int, ...], plan: Plan
 ) -> tuple[Array, Array]:
-    """What `kernels.search` returns, for use inside another search's objective."""
+    """What `kernels.search` returns, for use inside another search's objective.
+
+    With linear values a choice takes little code, so more are unrolled. What the shocks do not move is then
+    computed once for each of them.
+    """
 
     def best_at(state: tuple[Array, ...]) -> tuple[Array, Array]:
         def consider(i: Array, best: tuple[Array, Array]) -> tuple[Array, Array]:
@@ -66,8 +80,8 @@ def search_here(
             better = (value > best[0]) | jnp.isnan(value)
             return jnp.where(better, value, best[0]), jnp.where(better, i, best[1])
 
-        n, none = math.prod(choices), (jnp.full((), -jnp.inf, dtype), jnp.int32(-1))
-        if n <= _UNROLLED:
+        n, none = math.prod(choices), (jnp.full((), -jnp.inf, plan.dtype), jnp.int32(-1))
+        if n <= (_UNROLLED if plan.smooth else _UNROLLED_IF_LINEAR):
             return functools.reduce(lambda best, i: consider(jnp.int32(i), best), range(n), none)
         return repeat(n, consider, none)
 

@@ -12,7 +12,7 @@ from jax import lax
 from jaxtyping import Array, Bool, Float, Int
 
 from econjax.bellman.kinks import meets_edges
-from econjax.bellman.loops import total
+from econjax.bellman.loops import search_here, total
 from econjax.errors import ModelError
 from econjax.kernels.indices import unravel
 from econjax.model.graph import upstream
@@ -134,11 +134,23 @@ class Person(Scope):
         if move.child is None:
             point = [Coordinate(guarded(at.value, self.live), at.index) for at in self.landing(move).values()]
             return self.context.tables[move.key][channel](point, self.live is not None)
-        place = self.handed_to(move.child)
+        place, layout = self.handed_to(move.child), move.child.layout
+        plain = layout.additive and not layout.tastes and not self.context.plan.continuous
+        if plain and channel == "value" and self.live is None:
+            return _finite(Person(move.child, self.context, place, room=self.room).highest())
         pick = self.pick_in(move.child, place)
         return _finite(
             settle(move.child, self.context, place, pick, self.live, self.room, (channel,))[0][channel]
         )
+
+    def highest(self) -> Float[Array, ""]:
+        """The most that choices from grids and sets make of the objective. Reverse mode cannot take this."""
+        spaces, plan = self.node.layout.finite, self.context.plan
+
+        def objective(_: tuple[Array, ...], positions: tuple[Array, ...]) -> Array:
+            return self.choosing(dict(zip(spaces, positions, strict=True))).objective()
+
+        return search_here(objective, (), tuple(space.size for space in spaces.values()), plan)[0]
 
     def pick_in(self, child: Node, place: Place) -> Pick:
         """The best choice in a following stage that has no table."""

@@ -10,7 +10,9 @@ import jax.numpy as jnp
 from jaxtyping import Array
 
 from econjax.bellman.loops import FEWEST_BATCHES, batches_for
+from econjax.kernels import search
 from econjax.kernels.axes import read
+from econjax.kernels.backends import Backend
 from econjax.model.inputs import Context
 from econjax.model.scope import Place
 from econjax.model.spaces import Space
@@ -92,6 +94,14 @@ class Points(eqx.Module):
         return Place(
             *({n: spread(n, part[n]) for n in names if n in part} for part in (self.values, self.index))
         )
+
+    def tabulate(self, function: Callable[..., Array], backend: Backend | None, *arrays: Any) -> Array:
+        """`map` for one number a point, with no derivative. The `backend` hoists what it can out of loops."""
+
+        def one(position: tuple[Array, ...], _: tuple[Array, ...]) -> Array:
+            return function(self.at(position), *jax.tree.map(lambda x: read(x, *position), arrays))
+
+        return search.tabulate(one, self.shape, backend=backend)
 
     def map(self, function: Callable[..., Any], *arrays: Any, light: bool = False) -> Any:
         """`function(place, *entries)` at every point, where the arrays' first axes are the points'.

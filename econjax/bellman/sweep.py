@@ -17,7 +17,7 @@ from econjax.bellman.choosing import choose
 from econjax.bellman.faults import fault_kinds, first_fault
 from econjax.bellman.floors import floor_axis, floors
 from econjax.bellman.kinks import meets_edges
-from econjax.bellman.loops import room_for
+from econjax.bellman.loops import room_for, searches_within
 from econjax.bellman.person import Pick, follow, n_options, no_pick, settle
 from econjax.bellman.points import Points
 from econjax.bellman.smoothing import Tables, looking_ahead, main_axis
@@ -87,8 +87,28 @@ def _searched(
     node: Node, backend: Backend | None, context: Context, points: Points, held: Pick | None
 ) -> tuple[dict[str, Table], Pick, Array]:
     pick, doubt = choose(node, context, points, backend, held)
-    tables, pick = _evaluated(node, context, points, checkpoint_name(pick, _SEARCHED))
-    return tables, pick, fault_kinds(node, context, points, tables["value"], pick, doubt)
+    pick = checkpoint_name(pick, _SEARCHED)
+    if searches_within(node, context.plan):
+        tables = {"value": Table(_on_back_end((context, points, pick), node=node, backend=backend))}
+    else:
+        tables, pick = _evaluated(node, context, points, pick)
+    return tables, pick, fault_kinds(node, context, points, tables["value"], pick, doubt, backend)
+
+
+@eqx.filter_custom_jvp
+def _on_back_end(given: tuple[Context, Points, Pick], *, node: Node, backend: Backend | None) -> Array:
+    """The values that `_evaluated` gives, which also supplies their derivative."""
+    context, points, pick = given
+
+    def value(place: Place, pick: Pick) -> Array:
+        return settle(node, context, place, pick, None, 1, ("value",))[0]["value"]
+
+    return points.tabulate(value, backend, pick)
+
+
+@_on_back_end.def_jvp
+def _on_back_end_jvp(primals: Any, tangents: Any, *, node: Node, backend: Backend | None) -> Any:
+    return eqx.filter_jvp(lambda given: _evaluated(node, *given)[0]["value"].values, primals, tangents)
 
 
 def _spread(

@@ -4,7 +4,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from econjax.models import benchmark_life_cycle, two_asset_grid, work_and_save
+from econjax.models import benchmark_life_cycle, occupational_choice, two_asset_grid, work_and_save
 
 import econjax as ej
 from econjax.bellman import solving
@@ -236,6 +236,7 @@ SMALL = {
     "monotone": (lambda: benchmark_life_cycle.build(2, 40, 2, monotone=True), benchmark_life_cycle.PARAMS),
     "work_and_save": (lambda: work_and_save.build(9, 5, 2, 2), work_and_save.PARAMS),
     "two_asset_grid": (lambda: two_asset_grid.build(5, 4, 2, 4, 3, 2), two_asset_grid.PARAMS),
+    "without a table": (lambda: occupational_choice.build(range(2), 11, 2), occupational_choice.parameters()),
 }
 
 

@@ -4,7 +4,9 @@ import collections
 import functools
 import itertools
 
+import jax
 import numpy as np
+import pytest
 from econjax.models import occupational_choice
 
 import econjax as ej
@@ -57,3 +59,17 @@ def test_values_and_the_share_in_each_activity():
     assert (shares.sum(0) > 0.1).all()
     found = ej.distribution(solution, START).mean(lambda activity: activity == occupational_choice.SCHOOL)
     np.testing.assert_allclose(found, shares[:, occupational_choice.SCHOOL], atol=1e-12)
+
+
+def test_the_slope_in_the_value_of_home_counts_the_discounted_years_there():
+    model = occupational_choice.build(AGES[-2:], MAX_SCHOOLING, n_nodes=2)
+    state, discount = tuple(START.values()), PARAMS["discount_factor"]
+    first = options(AGES[-2], state).argmax(1)
+    second = [np.mean(options(AGES[-1], successors(*state)[k]).argmax(1) == 3) for k in first]
+
+    def value(home):
+        return ej.solve(model, PARAMS | {"home_value": home}).evaluate("value", age=AGES[-2], **START)
+
+    expected = np.mean(first == 3) + discount * np.mean(second)
+    assert np.mean(second) > 0
+    assert jax.grad(value)(PARAMS["home_value"]) == pytest.approx(expected, rel=1e-12)
