@@ -124,7 +124,7 @@ def _leads_to_cliffs(chooser: _Moved, move: Move, scale: Array) -> Array | bool:
 
 def _when_careful(person: _Moved, zero: Array) -> tuple[Array, Array]:
     """The most money that a person could do without, at the ends of each `Interval`, and by which choice."""
-    node = person(zero).node
+    node, plan = person(zero).node, person(zero).context.plan
     spaces, k = node.layout.finite | node.layout.tastes, len(node.layout.intervals)
     inset = float(jnp.finfo(zero.dtype).eps) ** 0.75
 
@@ -142,7 +142,7 @@ def _when_careful(person: _Moved, zero: Array) -> tuple[Array, Array]:
     def best(_: tuple[Array, ...], positions: tuple[Array, ...]) -> Array:
         return jax.vmap(spare, (None, 0))(positions, jnp.arange(2**k, dtype=jnp.int32)).max()
 
-    return search_here(best, (), tuple(space.size for space in spaces.values()), person(zero).context.plan)
+    return search_here(best, (), tuple(space.size for space in spaces.values()), node, plan)
 
 
 def _when_unlucky(person: _Moved, zero: Array, draws: Sequence[Draw]) -> Array:

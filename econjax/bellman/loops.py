@@ -18,7 +18,7 @@ from econjax.kernels.indices import repeat, unravel
 from econjax.model.node import Node
 from econjax.model.plan import Plan
 
-_UNROLLED, _UNROLLED_IF_LINEAR = 3, 8
+_UNROLLED, _UNROLLED_IF_LIGHT = 3, 8
 FEWEST_BATCHES = 4
 """Points that would make no more batches than this are taken all at once."""
 
@@ -66,13 +66,14 @@ def searches_within(node: Node, plan: Plan) -> bool:
 
 
 def search_here(
-    objective: Callable[..., Array], shape: tuple[int, ...], choices: tuple[int, ...], plan: Plan
+    objective: Callable[..., Array], shape: tuple[int, ...], choices: tuple[int, ...], node: Node, plan: Plan
 ) -> tuple[Array, Array]:
     """What `kernels.search` returns, for use inside another search's objective.
 
-    With linear values a choice takes little code, so more are unrolled. What the shocks do not move is then
-    computed once for each of them.
+    A choice that only reads linear tables takes little code, so more such are unrolled. What the shocks do
+    not move is then computed once for each of them.
     """
+    light = not plan.smooth and not any(move.child for move in node.moves)
 
     def best_at(state: tuple[Array, ...]) -> tuple[Array, Array]:
         def consider(i: Array, best: tuple[Array, Array]) -> tuple[Array, Array]:
@@ -81,7 +82,7 @@ def search_here(
             return jnp.where(better, value, best[0]), jnp.where(better, i, best[1])
 
         n, none = math.prod(choices), (jnp.full((), -jnp.inf, plan.dtype), jnp.int32(-1))
-        if n <= (_UNROLLED if plan.smooth else _UNROLLED_IF_LINEAR):
+        if n <= (_UNROLLED_IF_LIGHT if light else _UNROLLED):
             return functools.reduce(lambda best, i: consider(jnp.int32(i), best), range(n), none)
         return repeat(n, consider, none)
 

@@ -70,7 +70,7 @@ class Problem:
     ) -> Any:
         """The best value and flat index over `choices` at each position in `shape`, on the back end."""
         if self.nested:
-            return search_here(objective, shape, choices, self.context.plan)
+            return search_here(objective, shape, choices, self.node, self.context.plan)
         return search(objective, shape, choices, backend=self.backend)
 
     def fixing(self, flat: Array) -> "Problem":

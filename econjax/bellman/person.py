@@ -145,12 +145,13 @@ class Person(Scope):
 
     def highest(self) -> Float[Array, ""]:
         """The most that choices from grids and sets make of the objective. Reverse mode cannot take this."""
-        spaces, plan = self.node.layout.finite, self.context.plan
+        spaces = self.node.layout.finite
 
         def objective(_: tuple[Array, ...], positions: tuple[Array, ...]) -> Array:
             return self.choosing(dict(zip(spaces, positions, strict=True))).objective()
 
-        return search_here(objective, (), tuple(space.size for space in spaces.values()), plan)[0]
+        sizes = tuple(space.size for space in spaces.values())
+        return search_here(objective, (), sizes, self.node, self.context.plan)[0]
 
     def pick_in(self, child: Node, place: Place) -> Pick:
         """The best choice in a following stage that has no table."""

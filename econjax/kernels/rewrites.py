@@ -1,4 +1,4 @@
-"""Graphs that give the same values in fewer of a GPU's instructions."""
+"""Graphs that give the same values in fewer instructions."""
 
 import collections
 import functools

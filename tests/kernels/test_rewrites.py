@@ -1,4 +1,4 @@
-"""The kernel's cheaper forms of powers, cells and shared terms give what NumPy does."""
+"""The cheaper forms of powers, cells and shared terms give what NumPy does."""
 
 import jax
 import jax.numpy as jnp
@@ -86,3 +86,14 @@ def test_a_cell_that_few_indices_decide_is_found_once(backend, monkeypatch):
     rows = table[:, cell] + (x - cell) * (table[:, cell + 1] - table[:, cell])
     expected = np.max([np.roll(rows, -k, 0) for k in range(4)], (0, 3))
     np.testing.assert_allclose(search(objective, (9, 6), (4, 5), backend=backend)[0], expected, rtol=1e-12)
+
+
+def test_reads_that_share_an_address_reach_both_ends_of_their_table(backend):
+    table = np.random.default_rng(0).normal(size=(7, 5))
+
+    def neighbours(s, _):
+        row, column = jnp.clip(s[0], 1, 5), jnp.minimum(s[1], 2)
+        return read(table, row + -1, column) - 2 * read(table, row + 1, column + 2)
+
+    expected = (table[:-2, :-2] - 2 * table[2:, 2:])[np.arange(7).clip(1, 5) - 1][:, np.arange(5).clip(0, 2)]
+    np.testing.assert_allclose(tabulate(neighbours, table.shape, backend=backend), expected, rtol=1e-14)
