@@ -58,9 +58,12 @@ def total(term: Callable[[Array, int], Array], n: int, room: int, dtype: jnp.dty
 
 
 def searches_within(node: Node, plan: Plan) -> bool:
-    """Whether a stage's expectation is mostly searches over grids and sets, in stages without a table."""
-    layouts = [member.layout for member in node.family()]
-    if plan.smooth or plan.continuous or any(x.tastes for x in layouts):
+    """Whether a stage's expectation is mostly searches in stages without a table, which suit a back end.
+
+    That takes the outcomes in turn, so it needs more states than those to be kept busy.
+    """
+    layouts, few = [member.layout for member in node.family()], math.prod(node.layout.shape) < node.outcomes
+    if few or plan.smooth or plan.continuous or any(x.tastes for x in layouts):
         return False
     return plan.channels[node.name] == ("value",) and any(x.finite for x in layouts if x is not node.layout)
 

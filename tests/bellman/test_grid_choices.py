@@ -236,7 +236,7 @@ SMALL = {
     "monotone": (lambda: benchmark_life_cycle.build(2, 40, 2, monotone=True), benchmark_life_cycle.PARAMS),
     "work_and_save": (lambda: work_and_save.build(9, 5, 2, 2), work_and_save.PARAMS),
     "two_asset_grid": (lambda: two_asset_grid.build(5, 4, 2, 4, 3, 2), two_asset_grid.PARAMS),
-    "without a table": (lambda: occupational_choice.build(range(2), 11, 2), occupational_choice.parameters()),
+    "without a table": (lambda: occupational_choice.build(range(2), 18, 2), occupational_choice.parameters()),
 }
 
 

@@ -62,7 +62,7 @@ def test_values_and_the_share_in_each_activity():
 
 
 def test_the_slope_in_the_value_of_home_counts_the_discounted_years_there():
-    model = occupational_choice.build(AGES[-2:], MAX_SCHOOLING, n_nodes=2)
+    model = occupational_choice.build(AGES[-2:], n_nodes=2)
     state, discount = tuple(START.values()), PARAMS["discount_factor"]
     first = options(AGES[-2], state).argmax(1)
     second = [np.mean(options(AGES[-1], successors(*state)[k]).argmax(1) == 3) for k in first]
