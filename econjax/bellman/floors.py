@@ -76,8 +76,8 @@ def _is_cliff(person: _Moved, choice: Array, spare: Array, scale: Array) -> Arra
 
     A least consumption makes one. To treat it as a pole would scare off those who may land just above it.
     """
-    node = person(spare).node
-    intervals = node.layout.intervals
+    here = person(spare)
+    node, intervals = here.node, here.node.layout.intervals
     if not node.layout.additive or node.reward_looks_ahead:
         return jnp.zeros((), bool)
     positions = positions_of(node, *divmod(jnp.maximum(choice, 0), n_options(node)))
@@ -86,11 +86,10 @@ def _is_cliff(person: _Moved, choice: Array, spare: Array, scale: Array) -> Arra
         return person(more).choosing(positions).within_bounds((share,) * len(intervals))
 
     middling = functools.partial(chosen, share=jnp.full_like(scale, 0.5))
-    later = jnp.array(
-        [_leads_to_cliffs(middling, move, scale) for move in node.moves if move.target] or [False]
-    )
+    ends = [_leads_to_cliffs(middling, here.context, move, scale) for move in node.moves if move.target]
+    later = jnp.array(ends or [False]).all()
     if not intervals:
-        return later.all()
+        return later
 
     def room_and_slope(step: Array, share: Array) -> tuple[Array, Array]:
         chooser = functools.partial(chosen, scale * step - spare)
@@ -102,29 +101,30 @@ def _is_cliff(person: _Moved, choice: Array, spare: Array, scale: Array) -> Arra
     room, slope = jax.vmap(room_and_slope)(jnp.tile(steps, 2), jnp.append(steps, 1 - steps))
     near, nearer = jnp.abs(slope / room).reshape(2, 2).T
     closes = (room[1] < room[0] / 2) & (near > 0).all()
-    return (closes | later.all()) & ((nearer <= 1.5 * near) & (nearer < jnp.inf)).all()
+    return (closes | later) & ((nearer <= 1.5 * near) & (nearer < jnp.inf)).all()
 
 
-def _leads_to_cliffs(chooser: _Moved, move: Move, scale: Array) -> Array | bool:
+def _leads_to_cliffs(chooser: _Moved, context: Context, move: Move, scale: Array) -> Array | bool:
     """Whether the stage after `move` ends in cliffs. One without a table is tried at the likeliest draws."""
-    zero, child = jnp.zeros_like(scale), move.child
-    if child is None:
-        table = chooser(zero).context.tables[move.key]["value"]
+    if (child := move.child) is None:
+        table = context.tables[move.key]["value"]
         return isinstance(table, SmoothTable) and table.ends_in_cliffs
 
     def arrived(more: Array) -> Person:
         leaving = chooser(more)
         for draw in leaving.node.draws:
             leaving = leaving.drawing(draw, jnp.argmax(leaving.odds(draw)).astype(jnp.int32))
-        return Person(child, leaving.context, leaving.handed_to(child), leaving.live)
+        return Person(child, context, leaving.handed_to(child), leaving.live)
 
+    zero = jnp.zeros_like(scale)
     spare, choice = _when_careful(arrived, zero) if child.layout.intervals else (zero, jnp.int32(0))
     return _is_cliff(arrived, choice, lax.stop_gradient(spare), scale)
 
 
 def _when_careful(person: _Moved, zero: Array) -> tuple[Array, Array]:
     """The most money that a person could do without, at the ends of each `Interval`, and by which choice."""
-    node, plan = person(zero).node, person(zero).context.plan
+    here = person(zero)
+    node, plan = here.node, here.context.plan
     spaces, k = node.layout.finite | node.layout.tastes, len(node.layout.intervals)
     inset = float(jnp.finfo(zero.dtype).eps) ** 0.75
 

@@ -207,10 +207,8 @@ def test_a_reserve_for_a_least_consumption_is_kept_and_no_more(tabled):
     else:
         earn = replace(earn, next={"cash": FUNCTIONS["cash"]})
         earn = replace(earn, states={"assets": grid}) if tabled == "both" else earn
-        model, at = (
-            ej.Model(replace(spend, states={"cash": grid}), earn, ages=range(AGES)),
-            {"cash": limit + above},
-        )
+        model = ej.Model(replace(spend, states={"cash": grid}), earn, ages=range(AGES))
+        at = {"cash": limit + above}
     found = ej.solve(model, {"crra": 2.0, "rate": 1.03}).evaluate("consumption", age=0, **at)
     np.testing.assert_allclose(found, expected, rtol=1e-2)
 
