@@ -30,7 +30,7 @@ if TYPE_CHECKING:
     from econjax.bellman.solution import Solution
 
 States = dict[str, Array]
-_BATCHES = (64, 1024, 4096, 2**14)
+_BATCHES = (256, 4096, 2**14)
 """Off a second grid, EGM builds an endogenous grid for each point, so points go in batches."""
 
 
@@ -60,10 +60,7 @@ def evaluate(solution: "Solution", name: str, age: Any, given: Mapping[str, Any]
         _at_one_age(solution, name, int(positions[g[0]]), {k: x[g] for k, x in states.items()}, len(g), odds)
         for g in groups
     ]
-    xp = jnp if traced(parts) else np
-    results = xp.concatenate(
-        [xp.asarray(part)[: len(group)] for part, group in zip(parts, groups, strict=True)]
-    )
+    results = (jnp if traced(parts) else np).concatenate(parts)
     return jnp.asarray(results[np.argsort(np.concatenate(groups))].reshape(shape + results.shape[1:]))
 
 
@@ -140,8 +137,8 @@ def _at_one_age(
     if odds and bare not in node.layout.finite | node.layout.tastes:
         raise ModelError(f"`{name}` is not a choice from a set or a grid, so it has no probabilities.")
     states = {key: states[key] for key in _wanted(node, name, states)}
-    # Sizes are rounded up, so that a few compiled programs serve all of them.
-    size = n if traced(states) else next(size for size in _BATCHES if size >= min(n, _BATCHES[-1]))
+    # Each size compiles the search again, which takes far longer than to pad a batch or to run a few.
+    size = n if traced(states) else next((size for size in _BATCHES if 4 * size >= n), _BATCHES[-1])
     parts = []
     for start in range(0, n, size):
         batch = {
@@ -156,7 +153,7 @@ def _at_one_age(
                     f"`{key}` = {value} is not among that state's values. Give the value, not its position."
                 )
         parts.append(result)
-    return parts[0] if len(parts) == 1 else jnp.concatenate(parts)
+    return (jnp if traced(parts) else np).concatenate(parts)[:n]
 
 
 def placed(node: Node, context: Context, values: Mapping[str, Array]) -> tuple[Place, dict[str, Array]]:

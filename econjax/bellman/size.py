@@ -1,5 +1,6 @@
 """How much work and memory a model needs, known before anything runs."""
 
+import functools
 import math
 
 import jax
@@ -15,6 +16,7 @@ from econjax.model.plan import Plan
 _LARGEST_INDEX = 2**31 - 1
 
 
+@functools.cache
 def device_memory() -> int:
     """The bytes that one device can hold."""
     return (jax.local_devices()[0].memory_stats() or {}).get("bytes_limit") or psutil.virtual_memory().total

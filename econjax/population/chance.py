@@ -18,12 +18,13 @@ from econjax.kernels.compiling import stored
 _RANGE = 2**30
 _COMPARED = 10
 """Up to this many outcomes, comparing with each beats a binary search."""
+_from_seed = jax.jit(jax.random.key)
 
 
 def as_key(key: Any) -> Any:
     """Check the user's `key`."""
     if isinstance(key, int | np.integer):
-        return jax.random.key(key)
+        return _from_seed(key)
     typed = jnp.issubdtype(getattr(key, "dtype", float), jax.dtypes.prng_key) and not key.shape
     if not typed and (getattr(key, "dtype", None) != np.uint32 or key.shape != (2,)):
         raise ModelError(f"`key` takes one random key, such as `jax.random.key(0)`, or a seed, not {key!r}.")

@@ -1,14 +1,15 @@
 """Where people start."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool
+from jax.typing import DTypeLike
+from jaxtyping import Array, Bool, Float
 
-from econjax.errors import ModelError, listed, suggest, traced
+from econjax.errors import ModelError, capital, listed, suggest, traced
 from econjax.model import spaces
 from econjax.model.inputs import Context
 from econjax.model.node import Node
@@ -18,8 +19,16 @@ from econjax.numerics.grids import numbers
 from econjax.numerics.processes import Markov, Shock, proper
 from econjax.population.strays import outside
 
-Initial = dict[tuple[str, ...], Shock]
-"""Independent draws, each of one or more states, with a column of nodes for each."""
+
+class Outcomes(NamedTuple):
+    """A `Shock` whose arrays may stay on the host. To move each to the device would slow a small call."""
+
+    nodes: Float[Array, "outcomes states"]
+    probabilities: Float[Array, " outcomes"]
+
+
+Initial = dict[tuple[str, ...], Outcomes]
+"""Independent draws, each of one or more states."""
 
 
 def first_stage(plan: Plan) -> Node:
@@ -35,27 +44,12 @@ def as_initial(plan: Plan, initial: Mapping[Any, Any] | None, required: list[str
     states = stage.layout.states
     for key, given in (initial or {}).items():
         names = shock_names(key)
-        label = f"the initial {listed(names)}"
         for name in set(names) - states.keys():
             raise ModelError(
                 f"`initial` gives `{name}`, which is not a state of stage `{stage.name}`. "
                 f"{suggest(name, states)}"
             )
-        if isinstance(given, Markov):
-            raise ModelError(f"For {label}, pass `chain.stationary()` or another `ej.Shock`, not the chain.")
-        if not isinstance(given, Shock):
-            value = numbers(given, label.capitalize())
-            if value.shape != ((len(names),) if len(names) > 1 else ()):
-                raise ModelError(
-                    f"{label.capitalize()} must be a number or an `ej.Shock(nodes, probabilities)`."
-                )
-            given = Shock(value[None], np.ones(1))
-        spaces.check_form(given, "shock", label, len(names))
-        if not traced(given):
-            spaces.check_numbers(given, label)
-        xp = jnp if traced(given) else np
-        nodes = xp.asarray(given.nodes, plan.dtype).reshape(-1, len(names))
-        draws[names] = Shock(nodes, xp.asarray(given.probabilities, plan.dtype))
+        draws[names] = _as_outcomes(given, f"the initial {listed(names)}", len(names), plan.dtype)
     named = [name for names in draws for name in names]
     if len(set(named)) < len(named):
         raise ModelError(f"`initial` gives a state twice, among {listed(named)}.")
@@ -64,6 +58,24 @@ def as_initial(plan: Plan, initial: Mapping[Any, Any] | None, required: list[str
             f"`initial` must give {listed(absent)}: a number, or an `ej.Shock(nodes, probabilities)`."
         )
     return draws
+
+
+def _as_outcomes(given: Any, label: str, states: int, dtype: DTypeLike) -> Outcomes:
+    if isinstance(given, Markov):
+        raise ModelError(f"For {label}, pass `chain.stationary()` or another `ej.Shock`, not the chain.")
+    xp: Any = jnp if traced(given) else np
+    if isinstance(given, Shock):
+        spaces.check_form(given, "shock", label, states)
+        if xp is np:
+            spaces.check_numbers(given, label)
+        nodes, probabilities = given.nodes, given.probabilities
+    else:
+        nodes, probabilities = numbers(given, capital(label)), [1]
+        if nodes.shape != (states,) * (states > 1) or (xp is np and not np.isfinite(nodes).all()):
+            raise ModelError(
+                f"{capital(label)} must be a finite number or an `ej.Shock(nodes, probabilities)`."
+            )
+    return Outcomes(xp.asarray(nodes, dtype).reshape(-1, states), xp.asarray(probabilities, dtype))
 
 
 def in_range(stage: Node, context: Context, name: str, values: Array) -> Bool[Array, " n"]:

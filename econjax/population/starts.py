@@ -17,10 +17,9 @@ from econjax.model.node import Node
 from econjax.model.plan import Plan, Segment
 from econjax.model.spaces import position_of
 from econjax.numerics.grids import numbers
-from econjax.numerics.processes import Shock
 from econjax.population.chance import Luck, at_fixed_odds
 from econjax.population.distributions import distribution, permanent_types
-from econjax.population.initial import Initial, as_initial, first_stage, in_range
+from econjax.population.initial import Initial, Outcomes, as_initial, first_stage, in_range
 from econjax.population.lives import States
 
 
@@ -80,11 +79,8 @@ def as_start(solution: Solution, initial: Any, limit: float) -> Start:
         states = first_stage(plan).layout.states
         if given.keys() <= set(permanent_types(plan)) and states.keys() - given.keys():
             return Start({tuple(states): _stationary(solution, given, limit)}, {}, None)
-    stages = [
-        entrance(s)
-        for s in plan.segments
-        if np.isin(s.positions, 0 if positions is None else positions).any()
-    ]
+    joining = {0} if positions is None else set(np.unique(positions).tolist())
+    stages = [entrance(s) for s in plan.segments if joining.intersection(s.positions)]
     required = list(
         dict.fromkeys(name for stage in stages for name in stage.layout.states if name not in columns)
     )
@@ -113,11 +109,11 @@ def _positions(plan: Plan, ages: np.ndarray) -> Array:
     return jnp.asarray(np.searchsorted(labels, ages), jnp.int32)
 
 
-def _stationary(solution: Solution, types: Mapping[Any, Any], limit: float) -> Shock:
+def _stationary(solution: Solution, types: Mapping[Any, Any], limit: float) -> Outcomes:
     states = first_stage(solution.plan).layout.states
     nodes = Points.product(Inputs(solution.plan, solution.parameters).at(0), states).flat(states).values
     mass = distribution(solution, types, max_off_grid=limit).mass().ravel()
-    return Shock(jnp.stack([nodes[name] for name in states], 1).astype(mass.dtype), mass / mass.sum())
+    return Outcomes(jnp.stack([nodes[name] for name in states], 1).astype(mass.dtype), mass / mass.sum())
 
 
 def starting(stage: Node, context: Context, start: Start, luck: Luck) -> tuple[States, dict[str, Array]]:
