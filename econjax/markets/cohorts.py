@@ -29,6 +29,7 @@ from econjax.population.forward import Masses, stray_shares, through_age
 from econjax.population.initial import as_initial, first_stage
 from econjax.population.queries import Query
 from econjax.population.strays import Stray
+from econjax.population.types import immortal
 
 BySegment = tuple[Masses, ...]
 """Like a `History`, it has an entry for each segment, with a first axis over that segment's ages."""
@@ -72,10 +73,6 @@ class Cohort(Replay):
 
 def _weighted(mass: Array, values: Array) -> Array:
     return (mass * jnp.where((mass != 0) | jnp.isfinite(values), values, 0)).sum()
-
-
-def has_newborns(plan: Plan) -> bool:
-    return bool(plan.ages or plan.model.survival.constant != 1)
 
 
 def decisions_of(*solutions: Solution) -> Decisions:
@@ -166,7 +163,7 @@ class Date(eqx.Module):
         first = first_stage(self.plan)
         start = decisions[-1][0][first.name].tables["value"].values[0]
         newborn = jnp.zeros_like(start)
-        if has_newborns(self.plan):
+        if not immortal(self.plan):
             draws = as_initial(self.plan, self.group.initial(self.values))
             newborn = born(first, self.inputs[-1].at(0), draws, start > -jnp.inf)[0]
 
@@ -196,7 +193,7 @@ class Date(eqx.Module):
     def _entering(self, survivors: BySegment, newborn: Array) -> BySegment:
         """The mass that enters each age. A life cycle counts it relative to this date's newborns."""
         first = first_stage(self.plan).name
-        if not has_newborns(self.plan):
+        if immortal(self.plan):
             return ({first: jnp.zeros_like(newborn[None])} | survivors[0],)
         if not self.plan.ages:
             dead = 1 - sum(mass.sum() for mass in survivors[0].values())

@@ -9,9 +9,9 @@ from jaxtyping import Array, ArrayLike, Float
 
 from econjax.display.paths import plot_curves
 from econjax.errors import ModelError, traced
-from econjax.markets.cohorts import has_newborns
 from econjax.markets.foresight import Lives
 from econjax.markets.stationary import Settled
+from econjax.population.types import immortal
 
 if TYPE_CHECKING:
     import xarray
@@ -61,7 +61,7 @@ def by_cohort(before: Settled, lives: Lives) -> Welfare:
     """The welfare of all who are alive at date 0 or are born before the horizon."""
     plan = before.solutions[0].plan
     older = slice(None, 0, -1) if plan.ages else slice(None)
-    born = lives.newborn_values if has_newborns(plan) else lives.newborn_values[:0]
+    born = lives.newborn_values[:0] if immortal(plan) else lives.newborn_values
     value = jnp.concatenate([lives.mean_values[0, older], born])
     baseline = jnp.concatenate([before.mean_values[older], jnp.full_like(born, before.newborn_value)])
     return Welfare(range(len(born) - len(value), len(born)), value, baseline)

@@ -23,7 +23,7 @@ _from_seed = jax.jit(jax.random.key)
 
 def as_key(key: Any) -> Any:
     """Check the user's `key`."""
-    if isinstance(key, int | np.integer):
+    if isinstance(key, int | np.integer) and not isinstance(key, bool):
         return _from_seed(key)
     typed = jnp.issubdtype(getattr(key, "dtype", float), jax.dtypes.prng_key) and not key.shape
     if not typed and (getattr(key, "dtype", None) != np.uint32 or key.shape != (2,)):

@@ -26,16 +26,16 @@ from econjax.model.inputs import Context, Inputs
 from econjax.model.node import Node
 from econjax.model.plan import Plan
 from econjax.model.spaces import position_of
-from econjax.numerics.grids import Discrete
-from econjax.numerics.linear import differentiable_solve
 from econjax.numerics.tables import Coordinate
 from econjax.population import profiles
 from econjax.population.atoms import atoms
 from econjax.population.forward import Masses, Passage, corners, passage, stray_shares, through_age
 from econjax.population.initial import Initial, as_initial, check_nodes, first_stage, valid_nodes
+from econjax.population.long_run import stationary
 from econjax.population.queries import Query
 from econjax.population.statistics import Population, Sample
 from econjax.population.strays import DEFAULT_LIMIT, Stray, any_strays, raise_stray
+from econjax.population.types import immortal, permanent_types
 
 
 class Distribution(Summarised, Population):
@@ -94,7 +94,7 @@ def distribution(
         solution: a solved model.
         initial: each state of the first stage -> a number or a `Shock`. A tuple of states takes joint
             nodes. In the infinite horizon these are the newborns who replace the dead; if nobody dies,
-            only permanent types are needed.
+            only the states on which the long run depends are needed, such as permanent types.
         refine: how many cells to cut each cell of the grids into. Splitting mass between nodes adds
             variance, so a distribution needs a finer grid than a smooth policy does.
         max_off_grid: the share of the living who may leave a grid, or choose its last point, at one age.
@@ -105,7 +105,7 @@ def distribution(
     plan = solution.plan
     _refuse_if_too_large(plan)
     note_population(plan.ages, None)
-    draws = as_initial(plan, initial, permanent_types(plan) if _immortal(plan) else None)
+    draws = as_initial(plan, initial, permanent_types(plan) if immortal(plan) else None)
     masses, shares, status = _distribution(solution, draws, max_off_grid)
     if not traced(status) and status.item():
         check_nodes(
@@ -124,26 +124,6 @@ def distribution(
             )
         raise_stray(plan, shares, max_off_grid)
     return Distribution(solution, masses, status)
-
-
-def _immortal(plan: Plan) -> bool:
-    return not plan.ages and plan.model.survival.constant == 1
-
-
-def permanent_types(plan: Plan) -> list[str]:
-    """The discrete states that every stage hands on unchanged."""
-    states = first_stage(plan).layout.states
-    moves = [(node, move) for node in plan.nodes() for move in node.moves if move.target and not move.child]
-    return [
-        name
-        for name, space in states.items()
-        if isinstance(space.like, Discrete)
-        and all(
-            name in m.sources and name not in m.mixed and node.original(m.sources[name]) == name
-            for node, m in moves
-        )
-        and not any(name in layout.choices for layout in plan.layouts.values())
-    ]
 
 
 def _refuse_if_too_large(plan: Plan) -> None:
@@ -168,10 +148,13 @@ def _refuse_if_too_large(plan: Plan) -> None:
 
 
 def born(stage: Node, context: Context, initial: Initial, alive: Array) -> tuple[Array, Array]:
-    """The mass of newborns on a stage's nodes, and the share who start with no feasible choice."""
-    states, shape = stage.layout.states, stage.layout.shape
+    """The mass of newborns on a stage's nodes, and the share who start with no feasible choice.
+
+    A state that `initial` leaves out gets an axis of length 1.
+    """
+    states = stage.layout.states
     axes, order = dict(zip(states, axes_of(stage.layout, context), strict=True)), list(states)
-    mass = on_nodes = jnp.ones(shape, context.plan.dtype)
+    mass = on_nodes = jnp.ones((1,) * len(states), context.plan.dtype)
     for names, draw in initial.items():
         inside = sorted(names, key=order.index)
 
@@ -195,14 +178,7 @@ def born(stage: Node, context: Context, initial: Initial, alive: Array) -> tuple
         mass *= empty.at[nodes].add(odds * weights).reshape(sizes)
         on_nodes *= empty.at[nodes].add(odds * (weights == 1)).reshape(sizes)
     free = [k for k, name in enumerate(states) if not any(name in names for names in initial)]
-    if not free:
-        return mass, jnp.where(alive, 0, on_nodes).sum()
-    # Where the start does not matter, it is the poorest states that have a feasible choice.
-    height = jnp.where(
-        alive, sum(lax.broadcasted_iota(jnp.int32, shape, k) * bool(axes[order[k]]) for k in free), 2**30
-    )
-    lowest = height == height.min(free, keepdims=True)
-    return mass * lowest / lowest.sum(free, keepdims=True), jnp.zeros((), mass.dtype)
+    return mass, jnp.where(alive.any(free, keepdims=True), 0, on_nodes).sum()
 
 
 def passages_at(replay: Replay, segment: int, position: Any) -> dict[str, Passage]:
@@ -219,11 +195,14 @@ def _distribution(
     solution: Solution, initial: Initial, limit: float
 ) -> tuple[tuple[Masses, ...], dict[Stray, Array], Array]:
     plan, replay, stage = solution.plan, Replay(solution), first_stage(solution.plan)
-    context = replay.inputs.at(0)
-    newborn, stuck = born(
-        stage, context, initial, replay.solved(0, 0)[stage.name].tables["value"].values > -jnp.inf
-    )
-    masses, shares = (_by_age if plan.ages else _stationary)(replay, {stage.name: newborn})
+    context, alive = replay.inputs.at(0), replay.solved(0, 0)[stage.name].tables["value"].values > -jnp.inf
+    newborn, stuck = born(stage, context, initial, alive)
+    if plan.ages:
+        masses, shares = _by_age(replay, {stage.name: newborn})
+    else:
+        given = {name for names in initial for name in names}
+        within, shares = stationary(context, passages_at(replay, 0, 0), newborn, alive, given)
+        masses, shares = jax.tree.map(lambda x: x[None], ((within,), shares))
     key = Stray(stage.name, "stuck", "")
     shares[key] = shares[key].at[0].max(lax.stop_gradient(stuck))
     valid = jnp.array([True, *(v.all() for v in valid_nodes(stage, context, initial).values())]).all()
@@ -252,29 +231,3 @@ def _by_age(replay: Replay, entering: Masses) -> tuple[tuple[Masses, ...], dict[
             every = shares.get(stray, jnp.zeros(plan.n_ages, share.dtype))
             shares[stray] = every.at[segment.positions.start : segment.positions.stop].set(share)
     return tuple(masses), shares
-
-
-def _stationary(replay: Replay, newborn: Masses) -> tuple[tuple[Masses, ...], dict[Stray, Array]]:
-    """Solves m = P m + (the share who die) * newborn, holding each permanent type's total fixed."""
-    plan, segment, stage = replay.plan, replay.plan.segments[0], first_stage(replay.plan)
-    passages = passages_at(replay, 0, 0)
-    start = {name: jnp.zeros(plan.layouts[name].shape, plan.dtype) for name in segment.entries} | newborn
-    types = permanent_types(plan) if _immortal(plan) and len(start) == 1 else []
-    others = [k for k, name in enumerate(stage.layout.states) if name not in types]
-    sizes = newborn[stage.name].sum(others, keepdims=True)
-    shape_of_type = newborn[stage.name] / jnp.where(sizes > 0, sizes, 1)
-    target, unflatten = ravel_pytree(start)
-
-    def apply(flat: Array) -> Array:
-        moved = through_age(segment, passages, unflatten(flat))[1]
-        totals = (
-            moved[stage.name].sum(others, keepdims=True) if types else sum(m.sum() for m in moved.values())
-        )
-        moved[stage.name] = moved.get(stage.name, 0) - shape_of_type * totals
-        return flat - ravel_pytree(moved)[0]
-
-    flat = differentiable_solve(apply, target, dense=False)
-    flat -= lax.stop_gradient(jnp.minimum(flat, 0))  # rounding only
-    entering = unflatten(flat / flat.sum())
-    within = through_age(segment, passages, entering)[0]
-    return jax.tree.map(lambda x: x[None], ((within,), stray_shares(passages, within, entering)))

@@ -20,8 +20,8 @@ def each_choice(person: Person, pick: Pick, weight: Array, visit: Visit) -> Any:
     """`visit` under each option of the taste shocks, along a first axis."""
 
     probabilities = pick.probabilities
-    for choice in person.node.layout.tastes:
-        probabilities = _underivable_if(probabilities, person.given()[f":scale:{choice}"] == 0)
+    for choice in person.node.layout.tastes:  # with a scale of zero they jump
+        probabilities = underivable_if(probabilities, person.given()[f":scale:{choice}"] == 0)
 
     def one(option: Array | None) -> Any:
         odds = pick.index >= 0 if probabilities is None else probabilities[option]
@@ -31,16 +31,14 @@ def each_choice(person: Person, pick: Pick, weight: Array, visit: Visit) -> Any:
 
 
 @jax.custom_jvp
-def _underivable_if(probabilities: Any, sharp: Array) -> Any:
-    """`probabilities`, with a derivative of NaN where a taste scale of zero makes them jump."""
-    return probabilities
+def underivable_if(x: Any, unknown: Array) -> Any:
+    """`x`, with a derivative of NaN if that is `unknown`."""
+    return x
 
 
-@_underivable_if.defjvp
+@underivable_if.defjvp
 def _underivable_if_jvp(primals: Any, tangents: Any) -> tuple[Array, Array]:
-    return _underivable_if(*primals), tangents[0] * jnp.where(primals[1], jnp.nan, 1).astype(
-        tangents[0].dtype
-    )
+    return underivable_if(*primals), tangents[0] * jnp.where(primals[1], jnp.nan, 1).astype(tangents[0].dtype)
 
 
 def each_draw(person: Person, weight: Array, visit: Visit, draws: Sequence[Draw] | None = None) -> Any:

@@ -18,9 +18,10 @@ from econjax.model.plan import Plan, Segment
 from econjax.model.spaces import position_of
 from econjax.numerics.grids import numbers
 from econjax.population.chance import Luck, at_fixed_odds
-from econjax.population.distributions import distribution, permanent_types
+from econjax.population.distributions import distribution
 from econjax.population.initial import Initial, Outcomes, as_initial, first_stage, in_range
 from econjax.population.lives import States
+from econjax.population.types import immortal, permanent_types
 
 
 class Start(NamedTuple):
@@ -75,7 +76,7 @@ def as_start(solution: Solution, initial: Any, limit: float) -> Start:
     positions = None
     if "age" in columns:
         positions = _positions(plan, np.broadcast_to(_concrete(columns.pop("age")), next(iter(shapes), (1,))))
-    if not columns and not plan.ages and plan.model.survival.constant == 1:
+    if not columns and immortal(plan):
         states = first_stage(plan).layout.states
         if given.keys() <= set(permanent_types(plan)) and states.keys() - given.keys():
             return Start({tuple(states): _stationary(solution, given, limit)}, {}, None)

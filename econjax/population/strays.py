@@ -18,7 +18,7 @@ _OFF_GRID = ("above", "below", "last")
 
 
 class Stray(NamedTuple):
-    """One way to go astray. `kind` is "above", "below", "last", "stuck", "undefined" or "start"."""
+    """One way to go astray. `kind` is "above", "below", "last", "stuck", "undefined", "start" or "apart"."""
 
     stage: str
     kind: str
@@ -111,6 +111,9 @@ def raise_stray(plan: Plan, shares: Mapping[Stray, Array], limit: float) -> None
             "on the grid's range.",
             "stuck": f"{who} reach a state of stage `{stage}` in which no choice is feasible, or all have a "
             "value of -inf. Start them elsewhere, or widen the choices.",
+            "apart": "The long run depends on where people start, because some never reach the states in "
+            f"which others end up. Give `initial` the states that decide it, among {name}. If a grid is so "
+            "coarse that people never leave some of its nodes, refine it.",
             "above": f"{who} move above the top of `{name}` in stage `{stage}`, and would pile up there. "
             f"Extend its grid, or check that they are not too patient to stop saving. {allow}",
             "below": f"{who} move below the bottom of `{name}` in stage `{stage}`. Extend its grid, or add "
