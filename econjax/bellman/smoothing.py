@@ -20,6 +20,7 @@ from econjax.numerics.tables import LinearTable, Table
 
 Tables = Mapping[str, Mapping[str, Table]]
 """For each stage, a table of each variable that its predecessors read."""
+_smooth_table = jax.jit(SmoothTable, static_argnums=(2, 4))
 
 
 def axes_of(layout: Layout, context: Context, next_age: bool = False) -> list:
@@ -48,7 +49,7 @@ def looking_ahead(
                 if main is None:
                     interpolants[channel] = LinearTable(table, axes)
                 else:
-                    interpolants[channel] = SmoothTable(
+                    interpolants[channel] = _smooth_table(
                         table, axes, main, curvature if channel == "value" else None, context.rough
                     )
     return dataclasses.replace(context, tables=tables)
@@ -87,6 +88,7 @@ def main_axis(plan: Plan, layout: Layout) -> int | None:
     return max(grids)[2] if plan.smooth and grids else None
 
 
+@jax.jit
 def curvature_of(inputs: Inputs) -> Array | None:
     """The risk aversion g of the first reward with a continuous choice, as a hint for interpolation.
 

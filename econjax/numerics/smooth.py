@@ -181,6 +181,7 @@ class SmoothTable(eqx.Module):
 
         return patch.fold(add, jnp.zeros_like(point[self.main].value) - doom(self.sign.dtype))
 
+    @eqx.filter_jit
     def __call__(self, point: Sequence[Coordinate], sloped: bool = True) -> Float[Array, ""]:
         """The value at a point. Unless `sloped`, it has no slope along a lesser axis that it is a node of."""
         money, along = point[self.main], self.axis(self.main)

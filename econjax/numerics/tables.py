@@ -34,6 +34,7 @@ def rounding(dtype: DTypeLike) -> float:
     return 1e-11 if jnp.dtype(dtype).itemsize == 8 else 2e-5
 
 
+@jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
 class Coordinate:
     """One state of a point: its value, and its position on the axis if it is known to be a node."""
