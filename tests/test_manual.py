@@ -10,14 +10,14 @@ import econjax as ej
 
 ROOT = Path(__file__).parent.parent
 BLOCK = re.compile(r"^```python\n(.*?)^```", re.DOTALL | re.MULTILINE)
+LONG = {"accuracy", "equilibrium", "people", "plots"}
 PAGES = [
-    pytest.param(page, id=page.name, marks=[pytest.mark.long] * (page.stem == "equilibrium"))
+    pytest.param(page, id=page.name, marks=[pytest.mark.long] * (page.stem in LONG))
     for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
     if BLOCK.search(page.read_text())
 ]
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("page", PAGES)
 def test_examples_run(page, tmp_path, monkeypatch):
     matplotlib.use("agg")

@@ -10,14 +10,13 @@ from benchmarks.reference import results
 
 pytestmark = pytest.mark.optimised
 
-LONG = {"durables", "olg", "two_asset"}
+LONG = {"aiyagari", "buffer_stock_infinite", "bus_engine", "durables", "olg", "portfolio_choice", "two_asset"}
 FILES = [
     pytest.param(file, id=file.stem, marks=[pytest.mark.long] * (file.stem in LONG))
     for file in sorted((Path(__file__).parent / "reference").glob("*.json"))
 ]
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("file", FILES)
 def test_reference(file, tmp_path):
     case = json.loads(file.read_text())

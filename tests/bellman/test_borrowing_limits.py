@@ -41,6 +41,7 @@ def savings():
     return {"savings": ej.Interval(lambda age: jnp.where(age == AGES - 1, 0.0, -20.0), "cash")}
 
 
+@pytest.mark.long
 def test_a_debt_that_must_be_paid_in_the_end(tmp_path):
     stage = ej.Stage(
         states={"income": ej.Markov(INCOMES, PERSISTENT), "debt": ej.linear_grid(-25, 20, 200)},
@@ -66,6 +67,7 @@ def test_a_debt_that_must_be_paid_in_the_end(tmp_path):
     )
 
 
+@pytest.mark.long
 def test_income_that_is_seen_before_the_choice_in_a_stage_without_states():
     odds = np.array([0.2, 0.6, 0.2])
     draw = ej.Stage(
@@ -147,6 +149,7 @@ def saver(points, least, incomes, **next_cash):
     )
 
 
+@pytest.mark.long
 def test_expenses_that_can_exceed_income_need_a_reserve_on_a_grid_from_zero():
     stage = saver(
         100,
@@ -163,6 +166,7 @@ def test_expenses_that_can_exceed_income_need_a_reserve_on_a_grid_from_zero():
         np.testing.assert_allclose(found[1:], expected, rtol=1e-2)
 
 
+@pytest.mark.long
 def test_a_least_consumption_that_income_always_covers_scares_nobody():
     stage = saver(
         60, 0.3, INCOMES - 0.1, cash=lambda cash, consumption, income: 1.03 * (cash - consumption) + income
@@ -172,6 +176,7 @@ def test_a_least_consumption_that_income_always_covers_scares_nobody():
     np.testing.assert_allclose(solution.evaluate("consumption", age=0, cash=ABOVE), expected, rtol=1e-2)
 
 
+@pytest.mark.long
 def test_nobody_risks_cash_below_the_grid_at_which_no_choice_is_left():
     """Exponential utility is finite there, so only the empty `Interval` forbids it."""
     incomes, odds = INCOMES - 0.7, np.array([0.1, 0.6, 0.3])
@@ -190,7 +195,9 @@ def test_nobody_risks_cash_below_the_grid_at_which_no_choice_is_left():
     assert np.isnan(found[4]) and 0 <= found[5] <= 1e-4
 
 
-@pytest.mark.parametrize("tabled", ["both", "earn", pytest.param("spend", marks=pytest.mark.long)])
+@pytest.mark.parametrize(
+    "tabled", ["both", *(pytest.param(x, marks=pytest.mark.long) for x in ("earn", "spend"))]
+)
 def test_a_reserve_for_a_least_consumption_is_kept_and_no_more(tabled):
     incomes, odds, above = INCOMES - 0.4, np.array([0.1, 0.6, 0.3]), np.r_[0.1, 0.3, 0.6, ABOVE]
     limit, expected = truth(AGES, np.tile(odds, (3, 1)), 1.03, 2.0, incomes, eaten=0.3, above=above)
@@ -213,6 +220,7 @@ def test_a_reserve_for_a_least_consumption_is_kept_and_no_more(tabled):
     np.testing.assert_allclose(found, expected, rtol=1e-2)
 
 
+@pytest.mark.long
 def test_an_infinite_horizon_builds_up_the_reserve_for_a_least_consumption():
     stage = saver(
         200,

@@ -161,8 +161,7 @@ def test_egm_checks_its_concavity():
     assert solution.evaluate("value", age=0, cash=2.0) == pytest.approx(6, rel=1e-4)
 
 
-@pytest.mark.parametrize("bonus", [0.4, -0.4], ids=["asset test", "reward for saving"])
-def test_egm_finds_the_top_of_a_jump(bonus):
+def test_egm_finds_the_top_of_a_jump():
     def build(grid, savings):
         stage = ej.Stage(
             states={"assets": grid},
@@ -178,12 +177,14 @@ def test_egm_finds_the_top_of_a_jump(bonus):
         return ej.Model(stage, functions=functions, ages=range(5))
 
     grid, assets = ej.linear_grid(0, 8, 801), np.linspace(0, 7, 29)
-    egm, search = (ej.solve(build(grid, c), {"bonus": bonus}) for c in (ej.Interval(0, "cash"), grid))
-    found, wanted = (s.evaluate("value", age=0, assets=assets) for s in (egm, search))
-    np.testing.assert_allclose(found, wanted, atol=2e-3)
+    models = [build(grid, savings) for savings in (ej.Interval(0, "cash"), grid)]
+    for bonus in 0.4, -0.4:  # an asset test, and a reward for saving
+        egm, search = (ej.solve(m, {"bonus": bonus}).evaluate("value", age=0, assets=assets) for m in models)
+        np.testing.assert_allclose(egm, search, atol=2e-3)
 
 
-@pytest.mark.parametrize("kind", ["floor", pytest.param("work", marks=pytest.mark.long)])
+@pytest.mark.long
+@pytest.mark.parametrize("kind", ["floor", "work"])
 def test_egm_with_a_future_that_is_not_concave_matches_a_fine_search(kind):
     def build(savings, n):
         floor = kind == "floor"

@@ -87,6 +87,7 @@ def test_a_patient_eater_on_many_even_points(cake):
     np.testing.assert_allclose(eaten.share[1:], 1 - 0.9999 ** (1 / 3), rtol=1e-5)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("lowest", [0, 0.1])
 def test_the_derivative_of_a_stationary_policy(cake, lowest):
     def eaten(beta):

@@ -30,7 +30,7 @@ class Form(NamedTuple):
 
 
 PLAIN = Form("consumption", 1, 101, taste=True)
-FORMS = [PLAIN, Form("savings", 2, 397, cara=True, search=True)]
+FORMS = [PLAIN, pytest.param(Form("savings", 2, 397, cara=True, search=True), marks=pytest.mark.long)]
 
 
 def draw(seed, smooth=False):
@@ -180,6 +180,7 @@ def differentiated():
     return jax.jit(lambda p, direction: jax.jvp(results, (p,), (direction,)))
 
 
+@pytest.mark.long
 @seeded
 @given(seeds)
 def test_derivatives_match_differences(seed):
@@ -236,6 +237,7 @@ def debtor(method):
     return jax.jit(jax.value_and_grad(consumption))
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("method", [None, ej.Exhaustive(8)])
 @settings(seeded, max_examples=40)
 @given(seeds, st.sampled_from([0.5, 2.0, 3.0, 3.7]), st.sampled_from([1.0, 1e4]))
@@ -275,6 +277,7 @@ def test_a_choice_follows_its_constraint_however_that_is_written():
     np.testing.assert_allclose(found, [[0.9] * 5, [1] * 5], rtol=1e-9)
 
 
+@pytest.mark.long
 def test_egm_refuses_a_gap_between_feasible_choices():
     stage = ej.Stage(
         states={"cash": ej.linear_grid(1, 4, 7)},
@@ -301,6 +304,7 @@ def two_ages(method, feasible):
     return ej.solve(ej.Model(stage, functions=functions, ages=range(2)))
 
 
+@pytest.mark.long
 def test_a_climb_does_not_stop_where_the_slope_is_infinite():
     solution = two_ages(None, lambda consumption: consumption <= 1.3)
     np.testing.assert_allclose(solution.evaluate("consumption", age=1, assets=np.arange(2.0, 10)), 1.3)
@@ -311,6 +315,7 @@ def test_a_constraint_that_binds_on_the_first_node():
     np.testing.assert_allclose([table.values[1, 0], table.slopes[0][1, 0]], [2 * 0.5**0.5, 0.5**-0.5])
 
 
+@pytest.mark.long
 def test_a_condition_that_compares_no_numbers_gives_no_derivative():
     solution = two_ages(ej.Exhaustive(), lambda savings: jnp.isfinite(jnp.log(savings - 0.5)))
     found, slope = jax.jvp(lambda x: solution.evaluate("consumption", age=1, assets=x), (2.0,), (1.0,))

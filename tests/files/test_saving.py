@@ -160,7 +160,6 @@ def test_fits(tmp_path):
     assert_same_arrays(loaded.standard_errors_by, fit.standard_errors_by)
 
 
-@pytest.mark.slow
 def test_an_equilibrium(tmp_path):
     same = economy()
     steady = ej.equilibrium(same, {"share": 0.2, "pay": ej.by_age([1.0, 0.6, 0.1], 0)})

@@ -47,10 +47,12 @@ def test_the_gradient_of_an_equilibrium():
     assert_allclose(jax.grad(outcome)(2.0), (outcome(2.0001) - outcome(1.9999)) / 2e-4, rtol=1e-5)
 
 
+@pytest.mark.long
 def test_nothing_moves_without_a_change(steady, jacobian):
     assert_allclose(after(steady, jacobian)["r"], steady["r"], atol=1e-10)
 
 
+@pytest.mark.long
 def test_a_cohort_lives_as_one_household_would_at_the_same_prices(steady, jacobian):
     path, birth = after(steady, jacobian, payroll_tax=[0.12, 0.12, 0.12, 0.05]), 1
     assert abs(path.residuals["goods_market"]).max() < 1e-9
@@ -70,6 +72,7 @@ def test_a_cohort_lives_as_one_household_would_at_the_same_prices(steady, jacobi
     assert len(path.welfare().plot(crra=2.0).axes) == 1
 
 
+@pytest.mark.long
 def test_fake_news_against_brute_force(steady, jacobian):
     for shock, date in (("payroll_tax", 3), ("payroll_tax", 11), ("population_growth", 2)):
         up, down = (
@@ -80,6 +83,7 @@ def test_fake_news_against_brute_force(steady, jacobian):
             assert_allclose((up[name] - down[name]) / 2e-5, column, atol=1e-4 * abs(column).max())
 
 
+@pytest.mark.long
 def test_longer_lives(steady, jacobian):
     survival = ej.by_age([1.0] * (AGES - 1) + [0.0], 0)
     path = after(steady, jacobian, survival=survival)

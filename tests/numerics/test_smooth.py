@@ -16,6 +16,7 @@ pytestmark = pytest.mark.optimised
 MONEY, STOCK = ej.linear_grid(0, 6, 19), ej.linear_grid(0, 4, 11)
 PLACES = np.meshgrid(np.linspace(0.003, 3.997, 61), np.linspace(0.002, 5.3, 153), indexing="ij")
 seeded = settings(max_examples=60, deadline=None, derandomize=True)
+spline = jax.jit(SmoothTable, static_argnums=2)
 
 
 def utility(stock, money, crra, weight, floor, habit):
@@ -112,7 +113,7 @@ def test_derivatives_stay_finite_where_a_huge_slope_is_followed_by_level_ones():
 
 def test_a_high_power_of_the_value_is_exact_past_the_top():
     x = np.asarray(MONEY.points) + 1
-    table = SmoothTable(Table(x**-12, (-12 * x**-13,)), [MONEY], 0, None)
+    table = spline(Table(x**-12, (-12 * x**-13,)), [MONEY], 0, None)
     np.testing.assert_allclose(table([Coordinate(jnp.asarray(9.0), None)]), 1e-12, rtol=1e-6)
 
 
@@ -134,7 +135,7 @@ def test_nor_does_one_just_beside_a_node(hair):
 def test_slopes_hold_where_a_constant_has_rounded_the_values_away():
     """So it is with (c**(1 - g) - 1) / (1 - g) in dollars."""
     x, at = np.asarray(MONEY.points) + 1, PLACES[1][0]
-    table = SmoothTable(Table(1 - 1e-19 / x, (1e-19 / x**2,)), [MONEY], 0, jnp.asarray(2.0))
+    table = spline(Table(1 - 1e-19 / x, (1e-19 / x**2,)), [MONEY], 0, jnp.asarray(2.0))
     found = jax.jit(jax.vmap(jax.grad(lambda x: table([Coordinate(x, None)]))))(at)
     np.testing.assert_allclose(found, 1e-19 / (at + 1) ** 2, rtol=1e-6)
 
@@ -142,9 +143,7 @@ def test_slopes_hold_where_a_constant_has_rounded_the_values_away():
 def test_and_so_do_those_along_a_second_grid():
     stock, money = STOCK.points[:, None] + 0.4, MONEY.points + 1
     gain = 1e-19 / (stock**2 * money)
-    table = SmoothTable(
-        Table(1 - gain, (2 * gain / stock, gain / money)), [STOCK, MONEY], 1, jnp.asarray(2.0)
-    )
+    table = spline(Table(1 - gain, (2 * gain / stock, gain / money)), [STOCK, MONEY], 1, jnp.asarray(2.0))
     found = jax.grad(lambda x: table([Coordinate(x, jnp.int32(0)), Coordinate(jnp.asarray(1.0), None)]))(0.0)
     np.testing.assert_allclose(found, 2e-19 / (0.4**3 * 2), rtol=1e-6)
 
@@ -178,7 +177,7 @@ def test_values_keep_bending_past_the_end_of_a_second_grid():
     """Only total wealth matters here, so moving it from one state to the other must not look like a gain."""
     money, stock = ej.linear_grid(1, 30, 30), ej.linear_grid(0, 40, 11)
     wealth = stock.points[:, None] + money.points
-    table = SmoothTable(Table(-1 / wealth, (wealth**-2,) * 2), [stock, money], 1, jnp.asarray(2.0))
+    table = spline(Table(-1 / wealth, (wealth**-2,) * 2), [stock, money], 1, jnp.asarray(2.0))
     moved = jnp.linspace(0, 20, 9)
     found = jax.vmap(lambda x: table([Coordinate(40 + x, None), Coordinate(25 - x, None)]))(moved)
     np.testing.assert_allclose(found, -1 / 65, rtol=0.03)  # a straight line would be 20% too high

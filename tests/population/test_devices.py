@@ -92,14 +92,12 @@ def run(*commands):
             process.kill()
 
 
-@pytest.mark.slow
 @pytest.mark.skipif(jax.__version_info__ < (0, 11, 2), reason="kernels need JAX 0.11.2")
 @pytest.mark.long
 def test_kernels_on_two_devices():
     run(["2", "kernels"])
 
 
-@pytest.mark.slow
 @pytest.mark.long
 def test_two_processes_with_two_devices_each():
     with socket.socket() as probe:

@@ -153,21 +153,12 @@ CASES = {
 }
 
 
-QUICK = {"bus_engine", "job_search", "occupational_choice", "sovereign_default"}
-LONG = {
-    "buffer_stock_infinite",
-    "durables",
-    "housing",
-    "medical_expenses",
-    "olg",
-    "portfolio_choice",
-    "two_asset",
-    "work_and_save",
-}
-MARKS = dict.fromkeys(QUICK, ()) | dict.fromkeys(LONG, pytest.mark.long)
+QUICK = {"benchmark_life_cycle", "bus_engine", "job_search"}
 
 
-@pytest.fixture(scope="module", params=[pytest.param(n, marks=MARKS.get(n, pytest.mark.slow)) for n in CASES])
+@pytest.fixture(
+    scope="module", params=[pytest.param(n, marks=[pytest.mark.long] * (n not in QUICK)) for n in CASES]
+)
 def solved(request):
     case = CASES[request.param]()
     return case, ej.solve(case.model, case.params)

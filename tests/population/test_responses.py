@@ -54,7 +54,7 @@ def test_consumption_equivalent_without_homothetic_utility(model, baseline):
         ej.consumption_equivalent(baseline, reform, initial, consumption="spending")
 
 
-@pytest.mark.parametrize("by_name", [False, True])
+@pytest.mark.parametrize("by_name", [False, pytest.param(True, marks=pytest.mark.long)])
 def test_consumption_equivalent_scales_a_stages_own_utility_and_leaves_savings_alone(by_name):
     stage = ej.Stage(
         states={"cash": ej.linear_grid(0, 4, 5)},

@@ -123,6 +123,7 @@ def test_permanent_types_keep_their_shares_when_nobody_dies():
     np.testing.assert_allclose(rich, 0.32, atol=4 * 0.5 / 4000**0.5)
 
 
+@pytest.mark.long
 def test_stages_without_states_and_stages_that_exist_at_some_ages():
     # Workers see a wage and then set hours = wage; retirees have a state of their own.
     offer = ej.Stage(name="offer", ages=[0, 1], shocks={"wage": ej.Shock([0.2, 0.6], [0.5, 0.5])})
@@ -144,7 +145,7 @@ def test_stages_without_states_and_stages_that_exist_at_some_ages():
     np.testing.assert_allclose(frame.pension[3], [*frame.wage[1][:3] ** 2, 0.7], rtol=1e-7)
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_derivatives_match_differences(saver):
     model, params, _ = saver
 
