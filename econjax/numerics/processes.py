@@ -43,9 +43,22 @@ class Markov(eqx.Module):
         return self.nodes
 
     def stationary(self) -> "Shock":
-        """The long-run distribution of a chain that has only one."""
-        n = len(self)
-        return Shock(self.nodes, jnp.linalg.solve(jnp.eye(n) - self.transition.T + 1, jnp.ones(n)))
+        """The long-run distribution of a chain that has only one. Another raises, or is NaN if traced."""
+        probabilities = _long_run(self.transition)
+        if not traced(probabilities) and np.isnan(probabilities).any():
+            raise ModelError(
+                "The chain has no single long-run distribution, because some of its values never lead to "
+                "others. Give the shares yourself, as `ej.Shock(chain.nodes, shares)`."
+            )
+        return Shock(self.nodes, probabilities)
+
+
+@jax.jit
+def _long_run(transition: Array) -> Array:
+    n = len(transition)
+    system = jnp.eye(n) - transition.T / transition.sum(1) + 1
+    unique = jnp.linalg.matrix_rank(jax.lax.stop_gradient(system)) == n
+    return jnp.where(unique, jnp.linalg.solve(system, jnp.ones(n)), jnp.nan)
 
 
 class Shock(eqx.Module):

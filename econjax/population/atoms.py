@@ -120,7 +120,7 @@ def atoms(solution: Solution, masses: tuple[Masses, ...], queries: tuple[Query, 
     counts = jnp.concatenate([jnp.full(len(w), w.shape[1]) for _, w in blocks])
     node = next(node for nodes in seen for node in nodes)
     reads = upstream(node.graph, queries[0].variables(plan), [*node.layout.finite, *node.layout.tastes])
-    smeared = plan.continuous and any(
-        n in node.layout.intervals or (n in node.layout.states and node.spaces[n].continuous) for n in reads
-    )
+    grids = {name for name, space in lineage(node)[0].layout.states.items() if space.continuous}
+    moving = {*node.layout.intervals, *(grids & node.layout.states.keys())}
+    smeared = plan.continuous and bool(grids and reads & moving)
     return Sample(values, jnp.where(jnp.arange(width) < counts[:, None], weights, 0), smeared)

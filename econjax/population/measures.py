@@ -61,14 +61,15 @@ def smeared_quantile(weights: Column, x: Column, q: Array) -> Array:
     """The quantile of a continuous variable whose mass was put on nodes.
 
     Each node's mass is spread evenly between the midpoints to its neighbours, so the result moves
-    smoothly with the mass. The lowest node, where a constraint binds, keeps its mass to itself.
+    smoothly with the mass. The lowest and highest values, where constraints bind, keep their mass.
     """
     _, x, below = _sorted(weights, x, jnp.argsort(x))
     i = _reaching(below, q)
     first, last = jnp.searchsorted(x, x[i]), jnp.searchsorted(x, x[i], side="right") - 1
     before = jnp.where(first > 0, below[first - 1], 0)
     lo, hi = (x[first - 1] + x[i]) / 2, (x[i] + x[jnp.minimum(last + 1, len(x) - 1)]) / 2
-    return jnp.where(first > 0, lo + (hi - lo) * jnp.clip((q - before) / (below[last] - before), 0, 1), x[i])
+    along = jnp.clip((q - before) / (below[last] - before), 0, 1)
+    return jnp.where((first > 0) & (last < len(x) - 1), lo + (hi - lo) * along, x[i])
 
 
 def lorenz(weights: Column, x: Column, q: Array) -> Array:

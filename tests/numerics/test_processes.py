@@ -59,3 +59,12 @@ def test_crra(risk_aversion):
     assert ej.crra(0.0, risk_aversion) == (pytest.approx(0) if risk_aversion < 1 else -np.inf)
     assert jax.jit(lambda c: ej.crra(c, risk_aversion))(np.zeros(3))[0] == ej.crra(0.0, risk_aversion)
     assert np.isnan(ej.crra(-1.0, risk_aversion))
+
+
+def test_a_chain_with_several_long_runs_has_no_stationary_distribution():
+    transition = np.kron(np.eye(2), [[0.333333, 0.666666], [0.9, 0.1]])
+    with pytest.raises(ej.ModelError, match="no single long-run distribution"):
+        ej.Markov(range(4), transition).stationary()
+    assert np.isnan(
+        jax.jit(lambda odds: ej.Markov(range(4), odds).stationary().probabilities)(transition)
+    ).all()

@@ -159,3 +159,18 @@ def test_quantiles_sort_every_sign_and_size(dtype):
     q = (np.arange(0, 1024, 7) + 0.5) / 1024
     found = measures.quantile(jnp.full(1024, 1 / 1024), jnp.asarray(x), q)
     np.testing.assert_array_equal(found, np.quantile(x, q, method="inverted_cdf"))
+
+
+def test_quantiles_of_a_choice_are_exact_on_its_bound_and_where_no_grid_splits_the_mass():
+    wages = ej.Markov([0.2, 0.5, 0.7, 1.5], np.full((4, 4), 0.25))
+    stage = ej.Stage(
+        states={"wage": wages},
+        choices={"hours": ej.Interval(0, 1)},
+        reward=lambda hours, wage: wage * hours - hours**2 / 2,
+    )
+    people = ej.distribution(ej.solve(ej.Model(stage, ages=[0])), {"wage": wages.stationary()})
+    np.testing.assert_allclose(people.quantile("hours", [0.1, 0.3, 0.7, 0.8])[0], [0.2, 0.5, 0.7, 1])
+    shares = measures.smeared_quantile(
+        jnp.array([0.2, 0.2, 0.6]), jnp.array([0, 0.5, 1]), np.array([0.1, 0.3, 0.5])
+    )
+    np.testing.assert_allclose(shares, [0, 0.5, 1])
