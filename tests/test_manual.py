@@ -10,9 +10,11 @@ import econjax as ej
 
 ROOT = Path(__file__).parent.parent
 BLOCK = re.compile(r"^```python\n(.*?)^```", re.DOTALL | re.MULTILINE)
-LONG = {"accuracy", "equilibrium", "people", "plots"}
+MARKS = dict.fromkeys(["accuracy", "equilibrium", "people", "plots"], pytest.mark.long) | {
+    "writing": pytest.mark.slow
+}
 PAGES = [
-    pytest.param(page, id=page.name, marks=[pytest.mark.long] * (page.stem in LONG))
+    pytest.param(page, id=page.name, marks=MARKS.get(page.stem, ()))
     for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
     if BLOCK.search(page.read_text())
 ]

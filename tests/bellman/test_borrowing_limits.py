@@ -101,6 +101,7 @@ def skilled_truth(ages, rate, crra, persistence):
     return truth(ages, np.tile([0.2, 0.6, 0.2], (3, 1)), rate, crra, levels=levels)
 
 
+@pytest.mark.slow
 def test_a_limit_that_depends_on_a_second_grid():
     model = skilled_debtor(range(AGES), savings()["savings"].lo)
     for params in {"crra": 2.0, "persistence": 0.5}, {"crra": 5.0, "persistence": 0.9}:
@@ -195,6 +196,7 @@ def test_nobody_risks_cash_below_the_grid_at_which_no_choice_is_left():
     assert np.isnan(found[4]) and 0 <= found[5] <= 1e-4
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "tabled", ["both", *(pytest.param(x, marks=pytest.mark.long) for x in ("earn", "spend"))]
 )

@@ -63,6 +63,7 @@ def test_risk_aversion_at_and_beside_one(two_ages):
         assert solution.evaluate("consumption", age=0, cash=3.3) == pytest.approx(3.3 / 1.9, rel=1e-8)
 
 
+@pytest.mark.slow
 def test_derivatives_of_saving_in_both_modes_and_orders(two_ages):
     def saving(beta):
         return ej.solve(two_ages, LOG | {"beta": beta}).evaluate("savings", age=0, cash=10.0)
@@ -146,6 +147,7 @@ def test_a_bequest_that_is_more_curved_than_utility_leaves_every_cake_a_value():
     np.testing.assert_allclose(solution.evaluate("consumption", age=0, cash=cash), consumption, rtol=0.02)
 
 
+@pytest.mark.slow
 def test_a_utility_with_no_power_law_is_inverted_numerically():
     model = eater(range(2), ej.EGM(), reward=lambda consumption: -jnp.exp(-0.7 * consumption))
     solution, cash = ej.solve(model, {"beta": 0.8, "income": 1.0}), np.array([0.5, 2.0, 9.0])
@@ -153,6 +155,7 @@ def test_a_utility_with_no_power_law_is_inverted_numerically():
     np.testing.assert_allclose(solution.evaluate("consumption", age=0, cash=cash), expected, rtol=1e-4)
 
 
+@pytest.mark.slow
 def test_egm_checks_its_concavity():
     convex = {"reward": lambda consumption: consumption**2}
     with pytest.raises(ej.ModelError, match="concave in `consumption`"):
@@ -161,6 +164,7 @@ def test_egm_checks_its_concavity():
     assert solution.evaluate("value", age=0, cash=2.0) == pytest.approx(6, rel=1e-4)
 
 
+@pytest.mark.slow
 def test_egm_finds_the_top_of_a_jump():
     def build(grid, savings):
         stage = ej.Stage(
@@ -331,6 +335,7 @@ def test_people_gather_at_a_kink_in_the_interest_rate():
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "bequest",
     [lambda cash, warmth: warmth * jnp.log(cash), lambda savings, warmth: warmth * jnp.log(savings)],

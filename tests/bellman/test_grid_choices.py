@@ -241,7 +241,9 @@ SMALL = {
 
 
 @kernels
-@pytest.mark.parametrize("name", SMALL)
+@pytest.mark.parametrize(
+    "name", [pytest.param(name, marks=[pytest.mark.slow] * (k > 1)) for k, name in enumerate(SMALL)]
+)
 def test_kernel_agrees_with_xla_and_lowers_for_cuda(name):
     model, params = SMALL[name][0](), SMALL[name][1]
     kernel = ej.solve(model, params, backend=ej.Pallas(interpret=jax.default_backend() != "gpu")).to_xarray()

@@ -45,6 +45,7 @@ def test_derivatives_of_every_order():
     assert jax.hessian(value)(0.9) == pytest.approx(2000)
 
 
+@pytest.mark.slow
 def test_a_solve_can_start_from_another_and_can_run_out_of_steps(monkeypatch):
     model, params = income_fluctuation_discrete.build(60), income_fluctuation_discrete.parameters()
     cold = ej.solve(model, params | {"discount_factor": 0.9999, "gross_return": 0.99})

@@ -78,6 +78,7 @@ def test_a_model_can_be_an_argument_of_jit_and_vmap():
     np.testing.assert_allclose(values(solutions), [[3.5, 3, 2], [6, 4, 2]])
 
 
+@pytest.mark.slow
 def test_a_borrowing_limit_that_moves_with_age():
     """Without risk, and with the natural limit, consumption is flat at the mean of lifetime resources."""
 

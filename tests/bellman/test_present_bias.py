@@ -9,6 +9,7 @@ CASH = np.linspace(0.3, 10, 200)
 PARAMS = {"crra": 2.0, "beta": 0.96, "bias": 0.7}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("naive", [False, pytest.param(True, marks=pytest.mark.long)])
 def test_naive_and_sophisticated_people(naive):
     """A naive person expects to choose without bias; a sophisticated one knows better."""

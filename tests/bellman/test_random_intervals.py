@@ -140,6 +140,7 @@ class BruteForce:
         return self.utility(cash + self.p["wage"] * work - savings) - self.p["effort"] * work + future
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("form", FORMS, ids=["egm", "search in two stages"])
 @seeded
 @given(seed=seeds)
@@ -195,6 +196,7 @@ def test_derivatives_match_differences(seed):
         )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("broken", "message"),
     [
@@ -252,6 +254,7 @@ def test_the_natural_borrowing_limit(method, seed, aversion, unit):
     np.testing.assert_allclose(found, [share * wealth, share * prices.sum()], rtol=1e-6)
 
 
+@pytest.mark.slow
 def test_a_choice_follows_its_constraint_however_that_is_written():
     ways = {
         "selected": lambda savings, age: jnp.where(age < 1, savings >= 0.5, True),
@@ -310,6 +313,7 @@ def test_a_climb_does_not_stop_where_the_slope_is_infinite():
     np.testing.assert_allclose(solution.evaluate("consumption", age=1, assets=np.arange(2.0, 10)), 1.3)
 
 
+@pytest.mark.slow
 def test_a_constraint_that_binds_on_the_first_node():
     table = two_ages(ej.Exhaustive(), lambda savings: savings >= 0.5).history[0]["stage0"].tables["value"]
     np.testing.assert_allclose([table.values[1, 0], table.slopes[0][1, 0]], [2 * 0.5**0.5, 0.5**-0.5])

@@ -113,6 +113,7 @@ def labelled(p):
     return p | {"gain": ej.by_age(p["gain"], 20)}
 
 
+@pytest.mark.slow
 @seeded
 @given(st.integers(0, 2**31))
 def test_stages_branches_lotteries_and_bequests(seed):

@@ -67,6 +67,7 @@ def test_the_life_cycle_example_recovers_its_parameters_from_case_20s_targets():
     np.testing.assert_allclose(slopes, (up - down) / 2e-6, rtol=1e-3, atol=1e-6)
 
 
+@pytest.mark.slow
 def test_case_16_with_savings_on_a_grid():
     grid = ej.linear_grid(0, 10, 501, bounded=True)
     stage = ej.Stage(
@@ -89,6 +90,7 @@ def test_case_16_with_savings_on_a_grid():
     assert fit.estimates["beta"] == pytest.approx(0.9, abs=0.01 / 2.77 + 0.002)
 
 
+@pytest.mark.slow
 def test_bus_engine_matches_rusts_estimates():
     path = Path(__file__).parents[1] / "reference" / "bus_engine.json"
     case = json.loads(path.read_text())

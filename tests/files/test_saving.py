@@ -126,6 +126,7 @@ def test_a_solution_comes_back_bit_for_bit_and_opens_in_xarray(solution, saved):
         assert tree["parameters/pay"].sel({"pay.age": 61}) == 1.2
 
 
+@pytest.mark.slow
 def test_a_distribution(solution, tmp_path):
     people = ej.distribution(solution, START)
     assert_same_arrays(reloaded(people, tmp_path, MODEL), people)
@@ -160,6 +161,7 @@ def test_fits(tmp_path):
     assert_same_arrays(loaded.standard_errors_by, fit.standard_errors_by)
 
 
+@pytest.mark.slow
 def test_an_equilibrium(tmp_path):
     same = economy()
     steady = ej.equilibrium(same, {"share": 0.2, "pay": ej.by_age([1.0, 0.6, 0.1], 0)})

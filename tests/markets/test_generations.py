@@ -31,6 +31,7 @@ def after(steady, jacobian, **changes):
     return ej.transition(steady, levels, horizon=HORIZON, jacobian=jacobian, tolerance=1e-11)
 
 
+@pytest.mark.slow
 def test_the_goods_market_clears(steady):
     assert abs(steady.residuals["goods_market"]) < 1e-9
     assert_allclose(steady.distribution().mean("savings", by=None), steady["saving"], rtol=1e-12)

@@ -46,6 +46,7 @@ def test_a_bad_parameter_is_reported_in_the_households_terms():
         ej.equilibrium(ECONOMY, PARAMS | {"income_transition": 0.9 * PARAMS["income_transition"]})
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("date", [0, 7])
 def test_fake_news_against_brute_force(steady, jacobian, date):
     up, down = (path_after(steady, jacobian, sign * 1e-4 * np.eye(8)[date]) for sign in (1, -1))
@@ -63,6 +64,7 @@ def test_a_longer_horizon_extends_the_households_matrices(steady, jacobian, monk
         assert_allclose(longer.households(*pair)[:HORIZON, :HORIZON], jacobian.households(*pair), atol=1e-10)
 
 
+@pytest.mark.slow
 def test_a_windfall_is_saved_or_spent(steady, jacobian):
     impact = jacobian.households("capital", "r")[0] + jacobian.households("spending", "r")[0]
     assert_allclose(impact, steady["capital"] * np.eye(HORIZON)[0], atol=1e-7)
@@ -70,6 +72,7 @@ def test_a_windfall_is_saved_or_spent(steady, jacobian):
     assert jacobian.to_xarray()["households"].dims == ("aggregate", "input", "t", "s")
 
 
+@pytest.mark.slow
 def test_a_boom(steady, jacobian):
     path = path_after(steady, jacobian, 0.05 * 0.8 ** np.arange(60))
     assert abs(path.residuals["goods_market"]).max() < 1e-6

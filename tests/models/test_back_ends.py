@@ -36,6 +36,7 @@ def test_the_kernel_takes_every_search(name, capsys):
     assert all("Pallas" in line or "nothing to search" in line for line in lines)
 
 
+@pytest.mark.slow
 def test_egm_in_its_form_for_a_gpu(monkeypatch):
     def solved(platform):
         monkeypatch.setattr(backends, "default_device", lambda: types.SimpleNamespace(platform=platform))

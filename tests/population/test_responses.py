@@ -25,6 +25,7 @@ def baseline(model):
     return ej.solve(model, {"income": 1.0, "bonus": 0.0})
 
 
+@pytest.mark.slow
 def test_marginal_propensities(baseline):
     panel = ej.simulate(baseline, key=0, initial={"cash": [0.0, 0.5, 0.95, 3.0]})
     np.testing.assert_allclose(panel[ej.mpc()], [[1, 1, 1, 0.5], [1] * 4], rtol=1e-3)

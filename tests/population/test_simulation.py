@@ -56,6 +56,7 @@ def test_choices_and_values_match_the_solution(saver, panel):
     np.testing.assert_allclose(exact["value"][0], solution.evaluate("value", 25, cash=cash[0]), rtol=1e-9)
 
 
+@pytest.mark.slow
 def test_choices_beside_a_kink_and_a_jump_are_exact():
     # Consumption is min(m, (m + income) / 2), and work, which doubles income, stops as cash rises.
     choose = ej.Stage(

@@ -62,6 +62,7 @@ def thrifty(request):
     return ej.solve(ej.Model(stage, functions=functions))
 
 
+@pytest.mark.slow
 def test_case_15_piling_up_at_the_top(thrifty):
     with pytest.raises(ej.ModelError, match=r"top of.* `assets`"):
         ej.distribution(thrifty)
