@@ -110,5 +110,6 @@ def _limit(step: Linear, start: Vector, wanted: Array) -> Vector:
         change = (step(state[1]) - state[1]) / 2
         return state[0] + 1, state[1] + change, jnp.abs(change).sum() > tolerance
 
-    _, mass, moving = lax.while_loop(lambda s: s[2] & (s[0] < _MOST_PERIODS), advance, (0, start, wanted))
+    first = jnp.int32(0), start, wanted
+    _, mass, moving = lax.while_loop(lambda s: s[2] & (s[0] < _MOST_PERIODS), advance, first)
     return jnp.where(moving, jnp.nan, mass)

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Container
+from typing import Any
 
 import jax.numpy as jnp
 from jax import lax
@@ -54,7 +55,7 @@ class Types:
 
     def totals(self, masses: Masses) -> Array:
         """For each node of the first stage, the mass of its type in all stages. Other axes have length 1."""
-        total = sum(jnp.einsum(m, range(m.ndim), self._axes(stage)) for stage, m in masses.items())
+        total: Any = sum(jnp.einsum(m, range(m.ndim), self._axes(stage)) for stage, m in masses.items())
         for k, block in enumerate(self.blocks.values()):
             total = mixed((block[:, None] == block).astype(total.dtype), total, k)
         return jnp.reshape(total, [s.size if name in self.blocks else 1 for name, s in self.states.items()])
