@@ -90,7 +90,7 @@ def raise_stray(plan: Plan, shares: Mapping[Stray, Array], limit: float) -> None
     cases = [
         (
             int(ages[0]),
-            (stray.kind != "start", stray.kind in _OFF_GRID),
+            (stray.kind != "start", stray.kind == "apart", stray.kind in _OFF_GRID),
             -float(np.ravel(share)[ages[0]]),
             stray,
         )
