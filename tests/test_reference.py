@@ -11,7 +11,9 @@ from benchmarks.reference import results
 pytestmark = pytest.mark.optimised
 
 LONG = {"aiyagari", "buffer_stock_infinite", "bus_engine", "durables", "olg", "portfolio_choice", "two_asset"}
-MARKS = dict.fromkeys(LONG, pytest.mark.long) | {"retirement": pytest.mark.slow}
+MARKS = dict.fromkeys(LONG, pytest.mark.long) | dict.fromkeys(
+    ["buffer_stock", "retirement"], pytest.mark.slow
+)
 FILES = [
     pytest.param(file, id=file.stem, marks=MARKS.get(file.stem, ()))
     for file in sorted((Path(__file__).parent / "reference").glob("*.json"))

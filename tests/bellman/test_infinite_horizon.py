@@ -117,6 +117,7 @@ def test_deterministic_growth_on_a_fine_grid(beta):
     np.testing.assert_allclose(solved["saved"], 0.36 * beta * k**0.36, atol=k[1] - k[0])
 
 
+@pytest.mark.slow
 @pytest.mark.optimised
 def test_a_long_chain_of_states_with_a_discount_near_one():
     stage = ej.Stage(

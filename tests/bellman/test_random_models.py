@@ -131,6 +131,7 @@ def gradient():
     return jax.jit(jax.grad(value))
 
 
+@pytest.mark.slow
 @seeded
 @given(st.integers(0, 2**31))
 def test_gradients_match_differences_of_the_brute_force(seed):

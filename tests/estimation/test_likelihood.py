@@ -90,6 +90,7 @@ def test_negative_binomial_on_the_rand_experiment():
     assert_matches(results | fit.estimates | {"log_likelihood": fit.log_likelihood}, expected)
 
 
+@pytest.mark.slow
 def test_counts_without_overdispersion_end_at_the_poisson():
     counts = np.random.default_rng(2).binomial(10, 0.3, 500)
     fit = negative_binomial.estimate(counts, np.empty((500, 0)))

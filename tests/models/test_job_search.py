@@ -37,6 +37,7 @@ def test_values_offers_taken_and_the_wages_of_those_in_work(benefit):
     np.testing.assert_allclose(people.mass("work"), employment * hired / hired.sum(), atol=1e-9)
 
 
+@pytest.mark.slow
 def test_more_people_than_fit_one_batch():
     solution = ej.solve(job_search.build(), job_search.parameters(9))
     panel = ej.simulate(solution, 20_000, key=0, periods=3)

@@ -61,6 +61,7 @@ def test_values_and_the_share_in_each_activity():
     np.testing.assert_allclose(found, shares[:, occupational_choice.SCHOOL], atol=1e-12)
 
 
+@pytest.mark.slow
 def test_the_slope_in_the_value_of_home_counts_the_discounted_years_there():
     model = occupational_choice.build(AGES[-2:], n_nodes=2)
     state, discount = tuple(START.values()), PARAMS["discount_factor"]

@@ -169,6 +169,7 @@ def test_every_dynamic_model_has_a_case():
     assert names - CASES.keys() <= {"negative_binomial", "wealth_calibration"}
 
 
+@pytest.mark.slow
 def test_simulation_agrees_with_the_distribution(solved):
     case, solution = solved
     exact = ej.distribution(solution, case.initial)
