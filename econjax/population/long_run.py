@@ -88,11 +88,11 @@ def _shares(layout: Layout, alive: Array, given: Container[str], node: Callable[
     return nearest / nearest.sum(tuple(free), keepdims=True)
 
 
-def _out_of_reach(step: Linear, mass: Vector, types: tuple[Array, int], tried: Array) -> Array:
+def _out_of_reach(step: Linear, mass: Vector, types: Array, tried: Array) -> Array:
     """Whether some node that is `tried`, or holds much `mass`, never leads to its type's commonest node."""
-    (number, n), position = types, jnp.arange(len(mass), dtype=jnp.int32)
-    most = jax.ops.segment_max(mass, number, n)[number]
-    goals = position == jax.ops.segment_min(jnp.where(mass == most, position, len(mass)), number, n)[number]
+    n, position = len(mass), jnp.arange(len(mass), dtype=jnp.int32)
+    most = jax.ops.segment_max(mass, types, n)[types]
+    goals = position == jax.ops.segment_min(jnp.where(mass == most, position, n), types, n)[types]
     tried, back = tried | (mass > 1e-4 * most), jax.linear_transpose(step, mass)
 
     def widen(state: tuple[Array, Array]) -> tuple[Array, Array]:

@@ -1,6 +1,5 @@
 """Types: what people who live for ever never stop being."""
 
-import math
 from collections.abc import Container
 from typing import Any
 
@@ -46,9 +45,10 @@ class Types:
     def __init__(self, context: Context, given: Container[str]):
         plan = context.plan
         self.layouts, self.states = plan.layouts, first_stage(plan).layout.states
+        self.permanent = permanent_types(plan)
         self.blocks: dict[str, Int[Array, " values"]] = {}
         for name, space in self.states.items() if immortal(plan) else ():
-            if name in permanent_types(plan):
+            if name in self.permanent:
                 self.blocks[name] = jnp.arange(space.size)
             elif name in given and isinstance(space.like, Markov) and _moves_by_chain(plan, name):
                 self.blocks[name] = _blocks(context.space(space).transition)
@@ -56,21 +56,20 @@ class Types:
     def totals(self, masses: Masses) -> Array:
         """For each node of the first stage, the mass of its type in all stages. Other axes have length 1."""
         total: Any = sum(jnp.einsum(m, range(m.ndim), self._axes(stage)) for stage, m in masses.items())
-        for k, block in enumerate(self.blocks.values()):
-            total = mixed((block[:, None] == block).astype(total.dtype), total, k)
+        for k, (name, block) in enumerate(self.blocks.items()):
+            if name not in self.permanent:
+                total = mixed((block[:, None] == block).astype(total.dtype), total, k)
         return jnp.reshape(total, [s.size if name in self.blocks else 1 for name, s in self.states.items()])
 
-    def numbers(self, masses: Masses) -> tuple[Int[Array, " nodes"], int]:
-        """A number for the type of each of the flattened `masses`, and one that is above all of them."""
+    def numbers(self, masses: Masses) -> Int[Array, " nodes"]:
+        """A number for the type of each of the flattened `masses`. It is below their count."""
         sizes = [len(block) for block in self.blocks.values()]
 
         def number(stage: str, shape: tuple[int, ...]) -> Array:
             parts = zip(self.blocks.values(), strides(sizes), self._axes(stage), strict=True)
             return sum((lax.broadcast_in_dim(b * s, shape, (k,)) for b, s, k in parts), jnp.zeros(shape, int))
 
-        return ravel_pytree({stage: number(stage, m.shape) for stage, m in masses.items()})[0], math.prod(
-            sizes
-        )
+        return ravel_pytree({stage: number(stage, m.shape) for stage, m in masses.items()})[0]
 
     def _axes(self, stage: str) -> list[int]:
         return [list(self.layouts[stage].states).index(name) for name in self.blocks]
