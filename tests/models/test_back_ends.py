@@ -40,6 +40,7 @@ def test_the_kernel_takes_every_search(name, capsys):
 def test_egm_in_its_form_for_a_gpu(monkeypatch):
     def solved(platform):
         monkeypatch.setattr(backends, "default_device", lambda: types.SimpleNamespace(platform=platform))
+        jax.clear_caches()  # or the splines would keep the form that they were first traced in
         model = work_and_save.build(41, None, 3, 6)
         return ej.solve(model, work_and_save.PARAMS, backend=ej.XLA()).to_xarray()
 
